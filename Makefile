@@ -1,0 +1,41 @@
+PYTHON ?= python3
+SUITE ?= quick
+RUN ?= reports/$(SUITE)
+ARGS ?=
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: setup bench report speed test test-slow test-gpu lint
+
+setup: $(READY)
+
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+	  echo "uqbench needs Python 3.11 or newer, and '$(PYTHON)' is not that."; \
+	  echo "Name one: make setup PYTHON=python3.12"; exit 2; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable '.[dev]'
+	touch $@
+
+bench: $(READY)
+	$(BIN)/uqbench run "$(SUITE)" $(ARGS)
+
+report: $(READY)
+	$(BIN)/uqbench report $(RUN) $(ARGS)
+
+speed: $(READY)
+	$(BIN)/python -m uqbench.benchmarks.speed $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest $(ARGS)
+
+test-slow: $(READY)
+	$(BIN)/pytest -m slow $(ARGS)
+
+test-gpu: $(READY)
+	$(BIN)/pytest -m gpu $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy uqbench methods datasets benchmarks

@@ -1,0 +1,1 @@
+"""Built-in data sets, one file per set or family."""

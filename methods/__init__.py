@@ -1,0 +1,1 @@
+"""Built-in uncertainty methods, one per file."""

@@ -1,0 +1,1 @@
+"""Data sets, their splits, and the way from stored inputs to batches."""

@@ -1,0 +1,1 @@
+"""Jobs: planning them from a suite, and running them here or elsewhere."""

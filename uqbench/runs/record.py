@@ -1,0 +1,99 @@
+"""The contents of `run.json`."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+FORMAT_VERSION = 1
+
+
+class SplitRecord(BaseModel):
+    count: int
+    digest: str
+    """A hash of the inputs, labels and groups."""
+
+
+class OodRecord(SplitRecord):
+    distance: Literal["near", "far"] | None = None
+    tuned_on: bool = False
+    """Options were chosen on this set, so its column is marked and left out of rankings."""
+
+
+class MethodRecord(BaseModel):
+    method: str
+    """The registered name behind the label."""
+    options: dict[str, Any] = {}
+    recipe: dict[str, Any] = {}
+    """Only what differs from the benchmark's recipe."""
+    source: str
+    """A hash of the method's file and the local modules that it imports."""
+    cost: str = ""
+    """The cost class, such as "post-hoc" or "5 networks"."""
+    paper: str = ""
+    note: str = ""
+    """What a reader must know about this method's numbers."""
+    auxiliary: str | None = None
+    """The outlier data that it trained on, which marks its row."""
+    grid: dict[str, list[Any]] = {}
+    criterion: str | None = None
+    """What chose from the grid, such as "validation accuracy"."""
+
+
+class BenchmarkRecord(BaseModel):
+    train: str
+    """The in-distribution data set: the `dataset` of its rows in the samples."""
+    classes: list[str]
+    backbone: str
+    recipe: dict[str, Any]
+    preprocessing: dict[str, Any]
+    splits: dict[str, SplitRecord]
+    """Under "train" and "test", and where they exist "validation", "validation_ood", "auxiliary"."""
+    ood: dict[str, OodRecord]
+    methods: dict[str, MethodRecord]
+    """By label, in the suite's order. Includes methods that were skipped or failed."""
+    held_out: list[str] = []
+    """Classes taken out of training to serve as an OoD set."""
+    notes: list[str] = []
+    credits: dict[str, str] = {}
+    """Who made each data set."""
+
+
+class Problem(BaseModel):
+    kind: Literal["skipped", "failed", "chance", "warning"]
+    """A "chance" result keeps its numbers but is not ranked. Skipped and failed ones have none."""
+    benchmark: str | None = None
+    method: str | None = None
+    seed: int | None = None
+    reason: str
+    log: str | None = None
+    """The file with the traceback, relative to the run's folder."""
+
+
+class ScoreRecord(BaseModel):
+    benchmark: str
+    method: str
+    seed: int
+    key: str
+    """The cache entry that holds the fitted method. Empty for imported scores."""
+
+
+class Provenance(BaseModel):
+    command: str
+    """A shell command that repeats the run."""
+    suite: dict[str, Any]
+    """The suite with every default filled in."""
+    versions: dict[str, str]
+    commit: str | None
+    hardware: str
+
+
+class RunRecord(BaseModel):
+    format: int = FORMAT_VERSION
+    name: str
+    provenance: list[Provenance]
+    """One entry, or one per run that was merged."""
+    benchmarks: dict[str, BenchmarkRecord] = {}
+    scores: list[ScoreRecord] = []
+    problems: list[Problem] = []
+    pending: list[str] = []
+    """Benchmarks that had not ended when this was written."""

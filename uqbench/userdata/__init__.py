@@ -1,0 +1,1 @@
+"""Readers for the images, tables and checkpoints that users bring."""
