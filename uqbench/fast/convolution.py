@@ -1,0 +1,106 @@
+"""Convolution in channels-last, with a second derivative made of first-derivative kernels."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from uqbench.fast.wanted import wanted_gradients
+
+Pair = int | Sequence[int]
+
+
+class Geometry(NamedTuple):
+    stride: list[int]
+    padding: list[int]
+    dilation: list[int]
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Pair = 1,
+    padding: Pair | str = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Stand in for `torch.conv2d`."""
+    if groups != 1 or isinstance(padding, str) or input.dim() != 4 or weight.dim() != 4:
+        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
+    geometry = Geometry(_both_axes(stride), _both_axes(padding), _both_axes(dilation))
+    return Convolution.apply(channels_last(input), channels_last(weight), bias, geometry)
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    """Give a (batch, channels, height, width) tensor strides that kernels read as channels-last.
+
+    With one channel both layouts are the same memory, so `contiguous` changes nothing and kernels
+    choose the other layout for their output. `to` forces the strides.
+    """
+    return tensor.to(memory_format=torch.channels_last)
+
+
+class Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
+    ) -> Tensor:
+        context.save_for_backward(inputs, weight, bias)
+        context.geometry = geometry
+        return torch.conv2d(inputs, weight, bias, *geometry)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight, bias = context.saved_tensors
+        wanted = wanted_gradients(context, inputs, weight, bias)
+        gradient = channels_last(gradient)
+        if wanted == [True, False, False]:
+            result = InputGradient.apply(gradient, weight, inputs.detach(), context.geometry)
+            return result, None, None, None
+        return *_gradients(gradient, inputs, weight, context.geometry, wanted), None
+
+
+class InputGradient(torch.autograd.Function):
+    """The gradient for a convolution's input. `inputs` gives only the shape.
+
+    It is linear in `gradient` and in `weight`: ⟨tangent, result⟩ = ⟨conv(tangent, weight),
+    gradient⟩. So its own derivatives are an ordinary forward pass and an ordinary weight gradient.
+    PyTorch gets the latter by swapping batch and channels, which is much slower.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, gradient: Tensor, weight: Tensor, inputs: Tensor, geometry: Geometry
+    ) -> Tensor:
+        context.save_for_backward(gradient, weight)
+        context.geometry = geometry
+        return _gradients(gradient, inputs, weight, geometry, [True, False, False])[0]
+
+    @staticmethod
+    def backward(context: Any, tangent: Tensor) -> tuple[Tensor | None, ...]:
+        gradient, weight = context.saved_tensors
+        geometry = context.geometry
+        wants_gradient, wants_weight = wanted_gradients(context, gradient, weight)
+        tangent = channels_last(tangent)
+        for_gradient = for_weight = None
+        if wants_weight:
+            for_weight = _gradients(gradient, tangent, weight, geometry, [False, True, False])[1]
+        if wants_gradient:
+            for_gradient = torch.conv2d(tangent, weight, None, *geometry)
+        return for_gradient, for_weight, None, None
+
+
+def _gradients(
+    gradient: Tensor, inputs: Tensor, weight: Tensor, geometry: Geometry, wanted: list[bool]
+) -> tuple[Tensor, ...]:
+    """The gradients for input, weight and bias; None where not wanted."""
+    results = torch.ops.aten.convolution_backward(
+        gradient, inputs, weight, weight.shape[:1], *geometry, False, [0, 0], 1, wanted
+    )
+    return tuple(result if want else None for result, want in zip(results, wanted, strict=True))  # type: ignore[misc]
+
+
+def _both_axes(value: Pair) -> list[int]:
+    return [value, value] if isinstance(value, int) else list(value)
