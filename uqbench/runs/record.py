@@ -97,3 +97,7 @@ class RunRecord(BaseModel):
     problems: list[Problem] = []
     pending: list[str] = []
     """Benchmarks that had not ended when this was written."""
+    files: dict[str, str] = {}
+    """The SHA-256 of every other file that was written to the folder. Set on writing."""
+    fingerprints: dict[str, str] = {}
+    """What the stored tables, statistics and figures were made from. Set on writing."""

@@ -1,0 +1,145 @@
+"""Replaces the files of a run's folder all together, or not at all.
+
+New files are built in a hidden subfolder. `run.json`, which lists every file with its hash, is
+staged last, and that one rename decides: before it the old run stands, after it the new one.
+Readers look in the hidden subfolder from then on, and the next writer ends an interrupted move.
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from uqbench.errors import BadInput
+from uqbench.runs import layout
+from uqbench.runs.record import RunRecord
+from uqbench.storage import file_digest, write_bytes
+
+
+class Update:
+    """The next contents of a folder. Files that are neither kept nor written are removed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.previous = _record_in(folder)
+        self._staging = folder / layout.STAGING
+        self._files: dict[str, str] = {}
+
+    def keep(self, names: Iterable[str]) -> bool:
+        """Carry these files over, if all of them are still as they were written."""
+        known = self.previous.files if self.previous else {}
+        kept = {name: known.get(name, "") for name in names}
+        if not all(_holds(self.folder / name, digest) for name, digest in kept.items()):
+            return False
+        self._files |= kept
+        return True
+
+    def write(self, name: str, content: bytes) -> None:
+        digest = hashlib.sha256(content).hexdigest()
+        if _holds(self.folder / name, digest):
+            self._files[name] = digest
+            return
+        with self.writing(name) as path:
+            path.write_bytes(content)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        path = self._staging / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield path
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+        self._files[name] = file_digest(path)
+
+    def read(self, name: str) -> bytes | None:
+        if name not in self._files:
+            return None
+        staged = self._staging / name
+        return (staged if staged.exists() else self.folder / name).read_bytes()
+
+    def commit(self, record: RunRecord) -> None:
+        record = record.model_copy(update={"files": dict(sorted(self._files.items()))})
+        content = record.model_dump_json(indent=1).encode() + b"\n"
+        if not self._staging.exists() and _holds(
+            self.folder / layout.RECORD, hashlib.sha256(content).hexdigest()
+        ):
+            return
+        refuse_foreign(self.folder, [layout.RECORD, *self._files], written(self.folder))
+        write_bytes(self._staging / layout.RECORD, content)
+
+
+@contextmanager
+def updating(folder: Path) -> Iterator[Update]:
+    """Yield an `Update`, which takes effect if the block commits it."""
+    try:
+        recover(folder)
+        try:
+            yield Update(folder)
+        finally:
+            recover(folder)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write the report to {folder}: {error.strerror or error}."
+        ) from error
+
+
+def current(folder: Path, name: str) -> Path:
+    """Where a file of the last committed run is."""
+    staging = folder / layout.STAGING
+    if (staging / layout.RECORD).exists() and (staging / name).exists():
+        return staging / name
+    return folder / name
+
+
+def recover(folder: Path) -> None:
+    """Move a committed update into place, or discard one that was not committed."""
+    staging = folder / layout.STAGING
+    if not staging.exists():
+        return
+    if record := _record_in(staging):
+        for name in filter(layout.is_own_name, record.files):
+            if (staging / name).exists():
+                (folder / name).parent.mkdir(exist_ok=True)
+                (staging / name).replace(folder / name)
+        for name, digest in written(folder).items():
+            # A stale file that was edited since is the user's work, and stays.
+            if name not in record.files and _holds(folder / name, digest):
+                (folder / name).unlink()
+        (staging / layout.RECORD).replace(folder / layout.RECORD)
+    shutil.rmtree(staging)
+
+
+def written(folder: Path) -> dict[str, str]:
+    """The files that uqbench wrote here, with their hashes (none for the record itself)."""
+    if (record := _record_in(folder)) is None:
+        return {}
+    files = {name: digest for name, digest in record.files.items() if layout.is_own_name(name)}
+    return files | {layout.RECORD: ""}
+
+
+def refuse_foreign(folder: Path, names: Iterable[str], own: dict[str, str]) -> None:
+    foreign = [
+        name
+        for name in names
+        if os.path.lexists(folder / name) and (name not in own or (folder / name).is_dir())
+    ]
+    if foreign:
+        listed = ", ".join(foreign[:3]) + (f" and {len(foreign) - 3} more" if foreign[3:] else "")
+        raise BadInput(
+            f"The report would overwrite {listed} in {folder}, and no readable {layout.RECORD} "
+            "there says that uqbench wrote them. Move them away, or choose another --out."
+        )
+
+
+def _record_in(folder: Path) -> RunRecord | None:
+    try:
+        record = RunRecord.model_validate_json((folder / layout.RECORD).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return record
+
+
+def _holds(path: Path, digest: str) -> bool:
+    return path.is_file() and file_digest(path) == digest
