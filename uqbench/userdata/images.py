@@ -5,6 +5,8 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -124,28 +126,35 @@ def _offset(size: int, kept: int) -> int:
     return round((size - kept) / 2) if size >= kept else -((kept - size) // 2)
 
 
+def conform_pixels(pixels: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """`conform` for one uint8 array (H, W, C)."""
+    return conform(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), geometry)
+
+
 def conform_array(images: np.ndarray, geometry: Geometry) -> np.ndarray:
     """`conform` for uint8 (N, H, W) or (N, H, W, C): a view, an array or, if big, a memory map."""
-    images = images[..., None] if images.ndim == 3 else images
-    shape = (geometry.height, geometry.width, geometry.channels)
-    if images.shape[1:] == shape and (geometry.resize != "crop" or geometry.crop_fraction == 1):
-        return images
+    return conform_arrays([images[..., None] if images.ndim == 3 else images], geometry)
 
-    def convert(pixels: np.ndarray) -> np.ndarray:
-        return conform(
-            Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), geometry
-        )
+
+def conform_arrays(parts: list[np.ndarray], geometry: Geometry) -> np.ndarray:
+    """`conform_array` of several arrays (N, H, W, C), one after the other."""
+    shape = (geometry.height, geometry.width, geometry.channels)
+    whole = geometry.resize != "crop" or geometry.crop_fraction == 1
+    if whole and [part.shape[1:] for part in parts] == [shape]:
+        return parts[0]
 
     def rows() -> Iterator[np.ndarray]:
-        return in_parallel(convert, images, "Resizing images")
+        for part in parts:
+            yield from in_parallel(partial(conform_pixels, geometry=geometry), part, "Resizing")
 
-    if len(images) * math.prod(shape) <= IN_MEMORY_BYTES:
-        return np.fromiter(rows(), np.dtype((np.uint8, shape)), len(images))
+    count = sum(map(len, parts))
+    if count * math.prod(shape) <= IN_MEMORY_BYTES:
+        return np.fromiter(rows(), np.dtype((np.uint8, shape)), count)
     content = hashlib.sha256()
-    for pixels in images:
+    for pixels in chain.from_iterable(parts):
         content.update(pixels.tobytes())
-    name = digest(content.hexdigest(), images.shape, geometry.model_dump())
-    return stored_images(name, conversion_digest(), shape, len(images), rows).pixels
+    name = digest(content.hexdigest(), [part.shape for part in parts], geometry.model_dump())
+    return stored_images(name, conversion_digest(), shape, count, rows).pixels
 
 
 def conversion_digest() -> str:

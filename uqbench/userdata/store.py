@@ -17,6 +17,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from uqbench.errors import BadInput
+from uqbench.progress import Progress
 from uqbench.storage import cache_folder, replacing, require_writable, write_bytes
 
 Result = TypeVar("Result")
@@ -112,12 +113,11 @@ def in_parallel(
     """`map` on threads, which Pillow lets run at once. Only a few results wait in memory."""
     threads = min(torch.get_num_threads(), os.cpu_count() or 1, _MAX_THREADS)
     waiting: deque[Future[list[Result]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads) as pool, Progress(description, len(items)) as progress:
         for start in range(0, len(items), _IMAGES_PER_TASK):
-            waiting.append(
-                pool.submit(list, map(function, items[start : start + _IMAGES_PER_TASK]))
-            )
-            if len(waiting) > 2 * threads:
-                yield from waiting.popleft().result()
-        while waiting:
-            yield from waiting.popleft().result()
+            task = items[start : start + _IMAGES_PER_TASK]
+            waiting.append(pool.submit(list, map(function, task)))
+            while len(waiting) > (2 * threads if start + len(task) < len(items) else 0):
+                results = waiting.popleft().result()
+                progress.advance(len(results))
+                yield from results
