@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from uqbench.fast.wanted import wanted_gradients
@@ -22,7 +21,7 @@ def batch_norm(
 ) -> Tensor:
     """Stand in for `functional.batch_norm`."""
     known = training and weight is not None and input.dim() == 4 and input.numel() > input.shape[1]
-    if not (known and torch.is_grad_enabled()):
+    if not known:
         return functional.batch_norm(
             input, running_mean, running_var, weight, bias, training, momentum, eps
         )
@@ -87,8 +86,10 @@ class InputGradient(torch.autograd.Function):
         return result
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, tangent: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            # The saved statistics are constants to autograd, so it would be silently wrong.
+            raise NotImplementedError("Train-mode batch normalisation has no third derivative.")
         gradient, inputs, weight, mean, inverse_deviation, result, gradient_moment, gradient_sum = (
             context.saved_tensors
         )

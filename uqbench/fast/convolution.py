@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from uqbench.fast.wanted import wanted_gradients
 
@@ -12,9 +13,10 @@ Pair = int | Sequence[int]
 
 
 class Geometry(NamedTuple):
-    stride: list[int]
-    padding: list[int]
-    dilation: list[int]
+    stride: tuple[int, int]
+    padding: tuple[int, int]
+    dilation: tuple[int, int]
+    groups: int
 
 
 def conv2d(
@@ -27,9 +29,9 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """Stand in for `torch.conv2d`."""
-    if groups != 1 or isinstance(padding, str) or input.dim() != 4 or weight.dim() != 4:
+    if isinstance(padding, str) or input.dim() != 4 or weight.dim() != 4:
         return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
-    geometry = Geometry(_both_axes(stride), _both_axes(padding), _both_axes(dilation))
+    geometry = Geometry(both_axes(stride), both_axes(padding), both_axes(dilation), groups)
     return Convolution.apply(channels_last(input), channels_last(weight), bias, geometry)
 
 
@@ -76,6 +78,8 @@ class InputGradient(torch.autograd.Function):
     ) -> Tensor:
         context.save_for_backward(gradient, weight)
         context.geometry = geometry
+        if inputs.shape[1] == 1 and inputs.is_cpu:
+            return _one_channel_gradient(gradient, inputs, weight, geometry)
         return _gradients(gradient, inputs, weight, geometry, [True, False, False])[0]
 
     @staticmethod
@@ -94,13 +98,24 @@ class InputGradient(torch.autograd.Function):
 
 def _gradients(
     gradient: Tensor, inputs: Tensor, weight: Tensor, geometry: Geometry, wanted: list[bool]
-) -> tuple[Tensor, ...]:
+) -> list[Any]:
     """The gradients for input, weight and bias; None where not wanted."""
+    *window, groups = geometry
     results = torch.ops.aten.convolution_backward(
-        gradient, inputs, weight, weight.shape[:1], *geometry, False, [0, 0], 1, wanted
+        gradient, inputs, weight, weight.shape[:1], *window, False, [0, 0], groups, wanted
     )
-    return tuple(result if want else None for result, want in zip(results, wanted, strict=True))  # type: ignore[misc]
+    return [result if want else None for result, want in zip(results, wanted, strict=True)]
 
 
-def _both_axes(value: Pair) -> list[int]:
-    return [value, value] if isinstance(value, int) else list(value)
+def _one_channel_gradient(
+    gradient: Tensor, inputs: Tensor, weight: Tensor, geometry: Geometry
+) -> Tensor:
+    """oneDNN's kernel vectorises over input channels, so for grey images a product is faster."""
+    patches = weight.flatten(1).T @ gradient.flatten(2)  # (batch, taps, positions)
+    stride, padding, dilation, _ = geometry
+    return functional.fold(patches, inputs.shape[2:], weight.shape[2:], dilation, padding, stride)
+
+
+def both_axes(value: Pair) -> tuple[int, int]:
+    sizes = [value] if isinstance(value, int) else value
+    return sizes[0], sizes[-1]

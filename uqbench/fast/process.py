@@ -17,5 +17,6 @@ def prepare_process() -> None:
     if platform.libc_ver()[0] != "glibc":
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(M_MMAP_THRESHOLD, 2**27)
+    if not libc.mallopt(M_MMAP_THRESHOLD, 2**27):
+        libc.mallopt(M_MMAP_THRESHOLD, 2**25)  # the most that older versions allow
     libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

@@ -19,7 +19,7 @@ def _is_reached(node: torch.autograd.graph.Node | None) -> bool:
     if node is None:
         return False
     try:
-        return bool(torch._C._will_engine_execute_node(node))  # type: ignore[attr-defined]
+        return bool(torch._C._will_engine_execute_node(node))
     except RuntimeError:
         # PyTorch declines to answer for a leaf whose gradient `autograd.grad` is to return.
         return True

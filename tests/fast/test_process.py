@@ -1,0 +1,28 @@
+import platform
+import subprocess
+import sys
+
+import pytest
+
+COUNT_FAULTS = """
+import resource, runpy, sys
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(8):
+        bytearray(b"x") * 30_000_000, bytearray(b"x") * 30_000_000, bytearray(b"x") * 30_000_000
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+plain = faults()
+runpy.run_path(sys.argv[1])["prepare_process"]()
+print(plain, faults())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is tuned")
+def test_large_blocks_are_reused_without_page_faults():
+    from uqbench.fast import process
+
+    command = [sys.executable, "-c", COUNT_FAULTS, process.__file__]
+    plain, prepared = map(int, subprocess.check_output(command).split())
+    assert prepared < plain / 3
