@@ -163,7 +163,7 @@ def test_weights_saved_inside_load_into_a_plain_network():
 
 
 def test_blocks_nest_and_leave_nothing_behind_after_an_error():
-    layer, inputs = nn.Conv2d(2, 2, 1), torch.randn(1, 2, 3, 3)
+    layer, inputs = nn.Conv2d(2, 2, 1), torch.randn(1, 2, 3, 3, requires_grad=True)
 
     def is_fast():
         return isinstance(layer(inputs).grad_fn, torch.autograd.function.BackwardCFunction)
@@ -174,6 +174,17 @@ def test_blocks_nest_and_leave_nothing_behind_after_an_error():
         assert is_fast()
         raise KeyError
     assert not is_fast()
+
+
+def test_only_steps_that_differentiate_their_input_pay_for_python_layers():
+    layer = nn.Conv2d(2, 2, 1)
+
+    def is_custom(differentiated):
+        outputs = layer(torch.randn(1, 2, 3, 3).requires_grad_(differentiated) / 2)
+        return isinstance(outputs.grad_fn, torch.autograd.function.BackwardCFunction)
+
+    with fast_path(layer):
+        assert [is_custom(flag) for flag in (False, True, False)] == [False, True, False]
 
 
 def test_steps_repeat_bit_for_bit():

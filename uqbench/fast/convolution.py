@@ -19,6 +19,11 @@ class Geometry(NamedTuple):
     groups: int
 
 
+def conv2d_in_channels_last(input: Tensor, *arguments: Any, **options: Any) -> Tensor:
+    """Stand in for `torch.conv2d`, changing only the layout. Later layers follow this one."""
+    return torch.conv2d(channels_last(input) if input.dim() == 4 else input, *arguments, **options)
+
+
 def conv2d(
     input: Tensor,
     weight: Tensor,

@@ -1,11 +1,12 @@
 """The switch: inside `fast_path`, the functions that layers call are swapped for faster ones."""
 
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
@@ -14,14 +15,19 @@ from uqbench.fast import activations, attention, batch_norm, convolution, poolin
 
 Replacements = dict[Callable[..., Any], Callable[..., Any]]
 
-WITHOUT_GRADIENTS: Replacements = {torch.conv2d: convolution.conv2d}
-WITH_GRADIENTS: Replacements = WITHOUT_GRADIENTS | {
-    functional.batch_norm: batch_norm.batch_norm,
-    functional.max_pool2d: pooling.max_pool2d,
-    functional.relu: activations.relu,
+FOR_LAYOUT: Replacements = {torch.conv2d: convolution.conv2d_in_channels_last}
+# PyTorch's own versions of these have no second derivative.
+FOR_GRADIENTS: Replacements = FOR_LAYOUT | {
     functional.hardsigmoid: activations.hardsigmoid,
     functional.scaled_dot_product_attention: attention.scaled_dot_product_attention,
     functional.multi_head_attention_forward: attention.multi_head_attention_forward,
+}
+# These only change speed. They run in Python, so ordinary training is better off without them.
+FOR_INPUT_GRADIENTS: Replacements = FOR_GRADIENTS | {
+    torch.conv2d: convolution.conv2d,
+    functional.batch_norm: batch_norm.batch_norm,
+    functional.max_pool2d: pooling.max_pool2d,
+    functional.relu: activations.relu,
 }
 # Watching calls costs microseconds each, which a small MLP would feel and not win back.
 LAYERS_THAT_GAIN = (nn.Conv2d, nn.Hardsigmoid, nn.MultiheadAttention)
@@ -43,13 +49,29 @@ def fast_path(model: nn.Module) -> Iterator[None]:
 
 
 class FastMode(TorchFunctionMode):
+    """Swap calls for their replacements.
+
+    A leaf that wants a gradient and is no parameter is taken for an input that a method will
+    differentiate against. The graph keeps it alive, so it marks the step for as long as needed.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.differentiated_input: Callable[[], Tensor | None] = lambda: None
+
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function in WITH_GRADIENTS and _is_ordinary_autograd():
-            replacements = WITH_GRADIENTS if torch.is_grad_enabled() else WITHOUT_GRADIENTS
-            function = replacements.get(function, function)
+        if args and type(args[0]) is Tensor and args[0].requires_grad and args[0].is_leaf:
+            self.differentiated_input = weakref.ref(args[0])
+        if function in FOR_INPUT_GRADIENTS and _is_ordinary_autograd():
+            function = self._replacements().get(function, function)
         return function(*args, **(kwargs or {}))
+
+    def _replacements(self) -> Replacements:
+        if not torch.is_grad_enabled():
+            return FOR_LAYOUT
+        return FOR_GRADIENTS if self.differentiated_input() is None else FOR_INPUT_GRADIENTS
 
 
 def _is_ordinary_autograd() -> bool:
