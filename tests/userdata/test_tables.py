@@ -74,6 +74,7 @@ def test_chunks_join_in_order(read, monkeypatch):
         ("a,b\né,1\n".encode("cp1252"), "CSV UTF-8"),
         ("a,b\n1,2\n".encode("utf-16-le"), "CSV UTF-8"),
         ("a,b\n1,2\n\n3,high\n", "line 4: 'high' in the column 'b'"),
+        ("a,b\n1,2\nTotal,2\n", "line 3: 'Total' looks like a summary"),
         ("a,b\n1,NaN\n", "line 2: 'NaN'"),
         ("a,b\n1,2\n3\n", "line 3: the column 'b' is empty"),
         ("a;b\n1;1,234\n", "'1,234' .line 2, column 'b'. may mark decimals or thousands"),

@@ -57,7 +57,13 @@ def open_sheet(request: Request) -> Source:
     ids = [str(row + 1) for row in range(len(table))]
     if "id" in table and table["id"].is_unique and (table["id"] != "").all():
         ids = table["id"].tolist()
-    columns = request.columns or [name for name in table if name not in (*_NEVER_FEATURES, group)]
+    columns = request.columns
+    if columns is None:
+        others = [name for name in table if name not in (*_NEVER_FEATURES, group)]
+        # "12 kg" was meant as a number, so its column stays in and is refused.
+        columns = [name for name in others if table[name].str.match(r"\W*\d").any()]
+        if text := sorted(set(others) - set(columns)):
+            notes.append(f"{request.path.name}: ignored the text columns {tables.some(text)}.")
     if not columns:
         raise BadInput(f"{request.path} has neither a 'path' column nor columns of features.")
     return FeatureTable(request, Catalogue(ids, classes, splits, groups), table, columns, notes)
@@ -100,8 +106,7 @@ class FeatureTable(Source):
             name = names[int(np.argmin(valid.any(axis=0)))]
             raise BadInput(
                 f"{request.path}, line {table.index[0]}: {tables.not_a_number(table, 0, name)} "
-                "The whole column has no number, so it cannot be a feature. Remove it, name it "
-                "'id' or 'path', or pass it to --group."
+                "No cell of it is. Make them plain numbers, or remove the column."
             )
         self._failures = {
             row: f"line {table.index[row]}: "

@@ -21,6 +21,7 @@ SUFFIXES = (".csv", ".tsv")
 _SEPARATORS = "\t;,|"  # The first wins a tie: commas also occur inside numbers.
 _SAMPLE_LINES = 200
 _CELLS_PER_CHUNK = 1_000_000
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _TEXT = pd.StringDtype("pyarrow")
 
 
@@ -56,6 +57,7 @@ def read_table(
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
     table.attrs["path"] = str(path)
     require_columns(table, required)
+    _refuse_summary_row(table)
     return table
 
 
@@ -64,6 +66,16 @@ def require_columns(table: pd.DataFrame, names: Sequence[str]) -> None:
         raise BadInput(
             f"{table.attrs['path']} has no column {some(missing)}. "
             f"Its columns are {some(list(table.columns))}."
+        )
+
+
+def _refuse_summary_row(table: pd.DataFrame) -> None:
+    first = table.iloc[:, 0]
+    cell = first.iloc[-1]
+    if len(table) > 1 and cell.lower().rstrip(":") in _SUMMARIES and (first == cell).sum() == 1:
+        raise BadInput(
+            f"{table.attrs['path']}, line {table.index[-1]}: {cell!r} looks like a summary of the "
+            "rows above it. Delete that row, or move it up if it is data."
         )
 
 
