@@ -11,7 +11,7 @@ STAGING = ".uqbench-staging"
 SUBFOLDERS = ("details", "tables", "figures")
 
 STATISTICS = ("estimates", "differences")
-TABLES = ("detection", "precision", "classification", "cost", "seeds", "tuning")
+TABLES = ("detection", "gaps", "precision", "classification", "cost", "seeds", "tuning")
 FIGURES = (
     "auroc", "maps", "rejection", "roc", "histograms", "reliability", "cost", "training",
 )  # fmt: skip

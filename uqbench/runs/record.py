@@ -5,6 +5,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 FORMAT_VERSION = 1
+IMPORTED = "imported"
+"""The `source` of a method whose scores were made elsewhere."""
 
 
 class SplitRecord(BaseModel):
@@ -47,7 +49,7 @@ class BenchmarkRecord(BaseModel):
     recipe: dict[str, Any]
     preprocessing: dict[str, Any]
     splits: dict[str, SplitRecord]
-    """Under "train" and "test", and where they exist "validation", "validation_ood", "auxiliary"."""
+    """Under "train", "test" and, if they exist, "validation", "validation_ood", "auxiliary"."""
     ood: dict[str, OodRecord]
     methods: dict[str, MethodRecord]
     """By label, in the suite's order. Includes methods that were skipped or failed."""

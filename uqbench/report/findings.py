@@ -1,0 +1,176 @@
+"""The sentences of a report: who leads, whether that is real, at what cost, and what went wrong."""
+
+import math
+from dataclasses import dataclass
+
+from uqbench.report.text import counted, duration, listed, signed
+from uqbench.report.view import ACCURACY, PREDICT_SECONDS, TRAIN_SECONDS, Measure, View
+from uqbench.runs.record import Problem, RunRecord
+from uqbench.runs.run import MEAN_AUROC
+from uqbench.statistics import MOST_SEEDS
+
+_KINDS = {"skipped": "Skipped", "failed": "Failed", "chance": "At chance", "warning": "Warning"}
+
+
+@dataclass(frozen=True)
+class Notice:
+    kind: str
+    text: str
+
+
+def findings(view: View) -> list[str]:
+    measure = view.headline
+    if not (ranking := view.ranking(measure)):
+        return ["No method has results that can be ranked."]
+    leader = ranking[0]
+    estimate = view.estimate(leader, measure)
+    figure = f"{estimate.mean:.3f} (95% interval {estimate.low:.3f}–{estimate.high:.3f})"
+    verb = "leads" if ranking[1:] else "is the only method ranked"
+    sentences = [f"{leader} {verb} in {measure_name(view, measure)}, with {figure}."]
+    if auxiliary := view.record.methods[leader].auxiliary:
+        sentences.append(f"It also trained on outliers from {auxiliary}.")
+    if measure != ACCURACY and estimate.low <= 0.5:
+        sentences.append("That is not clearly better than guessing.")
+    sentences += _verdict(view, ranking, measure)
+    if measure.metric == MEAN_AUROC:
+        sentences += [
+            f"Against {name} alone, {first} has the highest AUROC."
+            for name in view.averages["all"]
+            if (first := view.ranking(Measure("auroc", name))[0]) != leader
+        ][:3]
+    return sentences + _price(view, leader, ranking, measure)
+
+
+def measure_name(view: View, measure: Measure) -> str:
+    if measure.metric == MEAN_AUROC:
+        return f"mean AUROC over {counted(len(view.averages[measure.ood]), 'OoD set')}"
+    return "accuracy" if measure == ACCURACY else f"AUROC against {measure.ood}"
+
+
+def _verdict(view: View, ranking: list[str], measure: Measure) -> list[str]:
+    leader, *others = ranking
+    single = [label for label in ranking if len(view.seeds[label]) == 1]
+    ties = view.best(measure)[1:]
+    sentences = []
+    if single:
+        who = "" if single == ranking else f" for {listed(single)}"
+        sentences.append(
+            f"With one seed{who}, intervals cover the test sets only, and no winner across "
+            "trainings can be named."
+        )
+    if not others:
+        return sentences
+    if not ties:
+        gap = view.difference(leader, others[0], measure)
+        by = f"{abs(gap.difference):.3f} ({signed(gap.low)} to {signed(gap.high)})"
+        opening = "Among these trained models it" if single else "The lead is real: it"
+        closest = f"every other method, and the closest, {others[0]}," if others[1:] else others[0]
+        return [*sentences, f"{opening} beats {closest} by {by}."]
+    opening = "Even among these trained models," if single else "The lead is not established:"
+    sentences.append(f"{opening} {listed(ties)} cannot be told from it.")
+    needs = {other: view.difference(leader, other, measure).seeds_needed for other in ties}
+    if within_reach := [other for other in ties if math.isfinite(needs[other])]:
+        seeds = max(needs[other] for other in within_reach)
+        sentences.append(f"About {seeds:.0f} seeds would settle it against {listed(within_reach)}.")
+    if beyond := [other for other in ties if math.isinf(needs[other])]:
+        sentences.append(
+            f"The gap to {listed(beyond)} is too small for these test sets, even with "
+            f"{MOST_SEEDS} seeds."
+        )
+    return sentences
+
+
+def _price(view: View, leader: str, ranking: list[str], measure: Measure) -> list[str]:
+    sentences, costs = [], []
+    for cost, purpose in ((TRAIN_SECONDS, "train"), (PREDICT_SECONDS, "score the ID test set")):
+        if (own := view.mean(leader, cost)) is None:
+            continue
+        least = min(seconds for label in ranking if (seconds := view.mean(label, cost)) is not None)
+        ratio = f" ({own / least:.1f}× the cheapest)" if least and ranking[1:] else ""
+        if ranking[1:] and own == least:
+            ratio = " (the cheapest)"
+        costs.append(f"{duration(own)} to {purpose}{ratio}")
+    sentences.append(f"{leader} takes {listed(costs)}." if costs else "Its cost was not measured.")
+    accurate = view.ranking(ACCURACY)
+    if measure != ACCURACY and leader in accurate[1:] and leader not in view.best(ACCURACY):
+        own, top = (view.mean(label, ACCURACY) for label in (leader, accurate[0]))
+        sentences.append(f"Its accuracy is lower: {own:.3f}, against {top:.3f} for {accurate[0]}.")
+    return sentences
+
+
+def notices(view: View) -> list[Notice]:
+    """A benchmark's problems, and a warning for each method that ranks inputs the wrong way."""
+    found = _notices([each for each in view.run.record.problems if each.benchmark == view.name])
+    for label in view.methods:
+        estimates = {name: view.estimate(label, Measure("auroc", name)) for name in view.ood}
+        below = [
+            f"{name} ({estimate.mean:.3f})"
+            for name, estimate in estimates.items()
+            if estimate and estimate.high < 0.5
+        ]
+        if below:
+            text = (
+                f"{label}: AUROC is clearly under 0.5 against {listed(below)}, so it trusts those "
+                "inputs more than ID ones. Classifiers can truly be most certain far from their "
+                "data; a method that returns confidence for uncertainty looks the same. "
+                "Scores are never flipped."
+            )
+            found.append(Notice("Warning", text))
+    return found
+
+
+def general_notices(record: RunRecord) -> list[Notice]:
+    """Problems that have no benchmark in the report to be shown under."""
+    found = _notices(
+        [each for each in record.problems if each.benchmark not in record.benchmarks], named=True
+    )
+    if record.pending:
+        text = f"{listed(record.pending, 20)} had not ended when this was written."
+        found.append(Notice("Unfinished", text))
+    return found
+
+
+def _notices(problems: list[Problem], named: bool = False) -> list[Notice]:
+    """One line for a problem that several seeds share."""
+    alike: dict[tuple, list[Problem]] = {}
+    for each in problems:
+        alike.setdefault((each.kind, each.benchmark, each.method, each.reason), []).append(each)
+    found = []
+    for (kind, benchmark, method, reason), group in alike.items():
+        seeds = [str(each.seed) for each in group if each.seed is not None]
+        which = f"seed{'s' if seeds[1:] else ''} {listed(seeds, 8)}" if seeds else None
+        where = ", ".join(filter(None, [benchmark if named else None, method, which]))
+        log = f" (traceback: {group[0].log})" if group[0].log else ""
+        found.append(Notice(_KINDS[kind], f"{where}: {reason}{log}" if where else reason + log))
+    return found
+
+
+def description(view: View) -> str:
+    record = view.record
+    counts = sorted({len(seeds) for seeds in view.seeds.values()}) or [0]
+    seeds = (f"{counts[0]} to " if counts[1:] else "") + counted(counts[-1], "seed")
+    sizes = [
+        f"{record.splits[split].count:,} {word}"
+        for split, word in (("train", "training"), ("test", "test"))
+        if split in record.splits
+    ]
+    sets = [f"{name} ({record.ood[name].count:,})" for name in view.ood]
+    parts = [
+        f"{record.train}: {len(record.classes):,} classes, {listed(sizes)} inputs.",
+        f"OoD: {listed(sets, 20)}." if sets else "",
+        f"Classes held out: {listed(record.held_out, 12)}." if record.held_out else "",
+        f"Network: {record.backbone}. {seeds}.",
+    ]
+    return " ".join(filter(None, parts))
+
+
+def method_notes(view: View) -> list[str]:
+    """What a reader must know, with methods that share a note on one line."""
+    sharing: dict[str, list[str]] = {}
+    for label in view.methods:
+        method = view.record.methods[label]
+        outliers = method.auxiliary and f"Also trained on outliers from {method.auxiliary}."
+        for note in filter(None, [method.note, outliers]):
+            sharing.setdefault(note, []).append(label)
+    notes = [f"{listed(labels, 20)}: {note}" for note, labels in sharing.items()]
+    return [*view.record.notes, *notes]

@@ -1,0 +1,94 @@
+"""Tables as CSV, Markdown and LaTeX."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from uqbench.report.tables import MISSING, Cell, Column, Row, Table
+from uqbench.report.text import latex, markdown
+from uqbench.spreadsheet import as_text
+
+
+def csv_of_frame(table: pd.DataFrame) -> bytes:
+    """With an apostrophe before any text that a spreadsheet would take for a formula."""
+    guarded = table.rename(columns=as_text)
+    for name, kind in guarded.dtypes.items():
+        if not pd.api.types.is_numeric_dtype(kind):
+            guarded[name] = [as_text(x) if isinstance(x, str) else x for x in guarded[name]]
+    return guarded.to_csv(index=False, lineterminator="\n").encode()
+
+
+def csv_of_table(table: Table) -> bytes:
+    """Numbers in full, with the interval and the bold of a cell in columns of their own."""
+    columns: dict[str, Sequence[object]] = {"method": [row.label for row in table.rows]}
+    for position, column in enumerate(table.columns):
+        cells = [row.cells[position] for row in table.rows]
+        texts = ["" if cell.text == MISSING else cell.text for cell in cells]
+        columns[column.name] = [cell.value for cell in cells] if column.numeric else texts
+        if any(cell.bounds for cell in cells):
+            columns[f"{column.name} low"] = [cell.bounds and cell.bounds[0] for cell in cells]
+            columns[f"{column.name} high"] = [cell.bounds and cell.bounds[1] for cell in cells]
+            columns[f"{column.name} best"] = [cell.best for cell in cells]
+        if any(cell.remark for cell in cells):
+            columns[f"{column.name} verdict"] = [cell.remark for cell in cells]
+    if any(row.tags for row in table.rows):
+        columns["remarks"] = ["; ".join(row.tags) for row in table.rows]
+    return csv_of_frame(pd.DataFrame(columns))
+
+
+def markdown_of_table(table: Table) -> str:
+    def heading(column: Column) -> str:
+        group = f"{column.distance}: " if column.distance else ""
+        return markdown(f"{group}{column.ood} {column.title}")
+
+    def entry(cell: Cell) -> str:
+        number = cell.value is not None
+        text = cell.text if number else markdown(cell.text)
+        interval = f"({cell.interval})" if cell.interval else ""
+        return " ".join(filter(None, [f"**{text}**" if cell.best else text, interval, cell.remark]))
+
+    lines = [
+        ["Method", *map(heading, table.columns)],
+        [":--", *("--:" if column.numeric else ":--" for column in table.columns)],
+        *([markdown(_name(row)), *map(entry, row.cells)] for row in table.rows),
+    ]
+    body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"{body}\n{markdown(table.caption)}\n"
+
+
+def latex_of_table(table: Table) -> str:
+    """A `tabular` for booktabs, with each interval in small type under its number."""
+
+    def line(cells: list[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    alignment = "".join("r" if column.numeric else "l" for column in table.columns)
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        f"% {latex(table.caption)}",
+        rf"\begin{{tabular}}{{l{alignment}}}",
+        r"\toprule",
+    ]
+    for spans in table.spans:
+        cells, rules, start = [""], [], 2
+        for text, width in spans:
+            cells.append(rf"\multicolumn{{{width}}}{{c}}{{{latex(text)}}}")
+            rules += [rf"\cmidrule(lr){{{start}-{start + width - 1}}}"] if text else []
+            start += width
+        lines += [line(cells), " ".join(rules)]
+    lines += [line(["Method", *(latex(column.title) for column in table.columns)]), r"\midrule"]
+    for row in table.rows:
+        texts = [
+            rf"\textbf{{{latex(cell.text)}}}" if cell.best else latex(cell.text)
+            for cell in row.cells
+        ]
+        lines.append(line([latex(_name(row)), *texts]))
+        for small in ([cell.interval for cell in row.cells], [cell.remark for cell in row.cells]):
+            if any(small):
+                lines[-1] += "[-0.6ex]"
+                lines.append(line(["", *(x and rf"{{\scriptsize {latex(x)}}}" for x in small)]))
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _name(row: Row) -> str:
+    return f"{row.label} ({'; '.join(row.tags)})" if row.tags else row.label

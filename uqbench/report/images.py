@@ -1,0 +1,87 @@
+"""The pictures inside the page: panels cut from the figures, and the inputs at the extremes."""
+
+import base64
+import io
+import json
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from PIL import Image
+
+from uqbench.report.captions import PANELS_KEY
+from uqbench.report.view import View
+from uqbench.runs.run import THUMBNAILS_PER_SET
+
+_THUMBNAIL_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Picture:
+    address: str | None
+    """A data: address, or None for an input whose image the run does not hold."""
+    about: str
+    width: int = 0
+    height: int = 0
+
+
+@dataclass(frozen=True)
+class Panels:
+    columns: int
+    pictures: list[Picture]
+    footers: list[Picture]
+
+
+def panels_of(png: bytes) -> Panels:
+    with Image.open(io.BytesIO(png), formats=["PNG"]) as image:
+        described = json.loads(image.info[PANELS_KEY])
+        whole = image.convert("RGB")
+    panels = Panels(int(described["columns"]), [], [])
+    for each in described["boxes"]:
+        # A palette takes a third of the bytes.
+        panel = whole.crop(each["box"]).quantize(256, Image.Quantize.MAXCOVERAGE)
+        picture = Picture(_address(panel, "png"), each["about"], *panel.size)
+        (panels.footers if each["footer"] else panels.pictures).append(picture)
+    return panels
+
+
+def extremes(view: View) -> dict[str, dict[str, list[Picture]]]:
+    """By heading and method: the first seed's most trusted OoD or least trusted ID inputs."""
+    table = view.run.rows("thumbnails", view.name)
+    if not len(table):
+        return {}
+    stored = dict(
+        zip(zip(table["dataset"], table["index"], strict=True), table["png"], strict=True)
+    )
+    scores = view.scores
+    keys = list(zip(scores.inputs["dataset"], scores.inputs["index"], strict=True))
+    missing = np.array([key not in stored for key in keys])
+
+    @cache
+    def picture(position: int) -> Picture:
+        row = scores.inputs.iloc[position]
+        about = row["id"] if row["is_ood"] else f"{row['id']} ({view.record.classes[row['label']]})"
+        return Picture(None if missing[position] else _thumbnail(stored[keys[position]]), about)
+
+    sets = {f"Most trusted in {name}": (scores.outside[name], 1) for name in view.ood}
+    sets[f"Least trusted in {view.record.train} (ID)"] = (scores.inside, -1)
+    found: dict[str, dict[str, list[Picture]]] = {heading: {} for heading in sets}
+    for heading, (positions, sign) in sets.items():
+        for label, method in scores.methods.items():
+            # Among equal scores, those with an image come first.
+            order = np.lexsort((missing[positions], sign * method.uncertainty[0, positions]))
+            found[heading][label] = [picture(at) for at in positions[order[:THUMBNAILS_PER_SET]]]
+    return found
+
+
+def _thumbnail(png: bytes) -> str:
+    with Image.open(io.BytesIO(png), formats=["PNG"]) as stored:
+        image = stored.convert("L" if stored.mode == "L" else "RGB")
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    return min(_address(image, "png"), _address(image, "jpeg", quality=88), key=len)
+
+
+def _address(image: Image.Image, kind: str, **options: int) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

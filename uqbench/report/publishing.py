@@ -1,0 +1,120 @@
+"""Writes a run's folder, redoing only what has changed."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from uqbench.errors import BadInput
+from uqbench.report import fingerprints, pages
+from uqbench.report.formats import csv_of_frame, csv_of_table, latex_of_table, markdown_of_table
+from uqbench.report.styles import Style, styles_of
+from uqbench.report.tables import tables_of
+from uqbench.report.view import View
+from uqbench.runs import layout
+from uqbench.runs.analysis import DIFFERENCE_COLUMNS, ESTIMATE_COLUMNS
+from uqbench.runs.folder import read_statistics, write_table
+from uqbench.runs.run import COLUMNS, Run, stacked
+from uqbench.runs.staging import Update, updating
+from uqbench.storage import digest
+
+
+def publish(run: Run, folder: Path) -> None:
+    """Replace the run and report in `folder`, whole or not at all. Call it inside `claim`."""
+    with updating(folder) as update:
+        made = _Made(update)
+        contents = _write_outputs(run, made)
+        _write_statistics(run, made, contents)
+        styles = styles_of(run.record)
+        for benchmark, content in contents.items():
+            _write_benchmark(run, benchmark, made, content, styles)
+        record = run.record.model_dump(mode="json", exclude={"files", "fingerprints"})
+        if not made.kept("pages", digest(record, made.fingerprints), ["report.md", "report.html"]):
+            markdown, html = pages.render(run, update.read)
+            update.write("report.md", markdown.encode())
+            update.write("report.html", html.encode())
+        update.commit(run.record.model_copy(update={"fingerprints": made.fingerprints}))
+
+
+class _Made:
+    """Notes what each part of the folder is made from, and tells which parts can stay."""
+
+    def __init__(self, update: Update) -> None:
+        self.update = update
+        self.fingerprints: dict[str, str] = {}
+
+    def unchanged(self, part: str, fingerprint: str) -> bool:
+        self.fingerprints[part] = fingerprint
+        previous = self.update.previous
+        return previous is not None and previous.fingerprints.get(part) == fingerprint
+
+    def kept(self, part: str, fingerprint: str, names: Iterable[str]) -> bool:
+        return self.unchanged(part, fingerprint) and self.update.keep(names)
+
+
+def _write_outputs(run: Run, made: _Made) -> dict[str, str]:
+    """Store the run's tables. Returns a hash of all that each benchmark's report depends on."""
+    parts = {
+        name: {
+            table: fingerprints.of_table(run.rows(table, name), columns)
+            for table, columns in COLUMNS.items()
+        }
+        for name in run.record.benchmarks
+    }
+    for table, columns in COLUMNS.items():
+        name = layout.parquet_name(table)
+        if not made.kept(name, digest([part[table] for part in parts.values()]), [name]):
+            with made.update.writing(name) as path:
+                write_table(getattr(run, table).reindex(columns=columns), path)
+    made.update.write("results.csv", csv_of_frame(run.results.reindex(columns=COLUMNS["results"])))
+    return {
+        name: digest(
+            parts[name],
+            record.model_dump_json(),
+            [each.model_dump() for each in run.record.problems if each.benchmark == name],
+            fingerprints.of_code(),
+        )
+        for name, record in run.record.benchmarks.items()
+    }
+
+
+def _write_statistics(run: Run, made: _Made, contents: dict[str, str]) -> None:
+    update = made.update
+    try:
+        stored = read_statistics(update.folder, update.previous) if update.previous else {}
+    except BadInput:  # damaged, and about to be replaced
+        stored = {}
+    run.statistics.clear()
+    for name, content in contents.items():
+        if made.unchanged(f"statistics of {name}", content) and name in stored:
+            run.statistics[name] = stored[name]
+    for table, columns in (("estimates", ESTIMATE_COLUMNS), ("differences", DIFFERENCE_COLUMNS)):
+        name = layout.parquet_name(table)
+        if not made.kept(name, digest(list(contents.values())), [name]):
+            parts = [getattr(run.statistics_of(benchmark), table) for benchmark in contents]
+            with update.writing(name) as path:
+                write_table(stacked(parts, columns), path)
+    update.write("intervals.csv", csv_of_frame(run.intervals))
+    update.write("comparisons.csv", csv_of_frame(run.comparisons))
+
+
+def _write_benchmark(
+    run: Run, benchmark: str, made: _Made, content: str, styles: dict[str, Style]
+) -> None:
+    update, slug = made.update, layout.slug(benchmark)
+    stems = {f"figures/{slug}-{kind}" for kind in layout.FIGURES}
+    stems |= {f"tables/{slug}-{kind}" for kind in layout.TABLES}
+    before = update.previous.files if update.previous else {}
+    names = [name for name in before if name.rpartition(".")[0] in stems]
+    looks = [repr(styles[label]) for label in run.record.benchmarks[benchmark].methods]
+    if made.kept(f"report of {benchmark}", digest(content, looks), names):
+        return
+    view = View(run, benchmark)
+    for table in tables_of(view):
+        stem = f"tables/{slug}-{table.kind}"
+        update.write(f"{stem}.csv", csv_of_table(table))
+        update.write(f"{stem}.md", markdown_of_table(table).encode())
+        update.write(f"{stem}.tex", latex_of_table(table).encode())
+
+    from uqbench.report.figures import draw  # seaborn takes seconds to import
+
+    for name, image in draw(view, styles):
+        update.write(f"figures/{slug}-{name}", image)

@@ -1,0 +1,134 @@
+"""A figure made of equal panels, each whole in itself.
+
+The files show the panels side by side. The PNG also lists where each one is, so that the page
+can cut them out and stack them on a narrow screen.
+"""
+
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from uqbench.report.captions import PANELS_KEY
+from uqbench.report.styles import CURVES_PER_PANEL, Style
+from uqbench.report.text import printable, shortened
+
+DPI = 200
+LEGEND_ROW = 0.165
+"""In inches, like every length here."""
+GREY = "#59616b"
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A panel's size, and the margins around its axes. Fixed, as measuring text is slow."""
+
+    width: float = 3.5
+    height: float = 2.8
+    left: float = 0.58
+    right: float = 0.14
+    top: float = 0.32
+    bottom: float = 0.5
+    legend_rows: int = 0
+    columns: int = 3
+
+
+class Sheet:
+    def __init__(self, count: int, cell: Cell, footer: float = 0) -> None:
+        self.cell, self._footer = cell, footer
+        rows = -(-count // cell.columns)
+        self._columns = -(-count // rows)
+        self._legend = cell.legend_rows * LEGEND_ROW + (0.08 if cell.legend_rows else 0)
+        self._height = cell.height + self._legend
+        size = (self._columns * cell.width, rows * self._height + footer)
+        self.figure = Figure(figsize=size, dpi=DPI)
+        self._boxes: list[dict[str, Any]] = []
+
+    def panel(self, title: str, x: str = "", y: str = "", about: str = "") -> Axes:
+        """The next panel. `about` adds to the title for readers who cannot see it."""
+        cell = self.cell
+        row, column = divmod(len(self._boxes), self._columns)
+        left, top = column * cell.width, row * self._height
+        self._note(left, top, cell.width, self._height, f"{title}. {about}".strip())
+        width, height = cell.width - cell.left - cell.right, cell.height - cell.top - cell.bottom
+        axes = self._axes(left + cell.left, top + cell.top, width, height)
+        axes.set_title(shortened(title, int(width * 13)), loc="left", y=1)
+        axes.set(xlabel=x, ylabel=shortened(y, int(height * 19)))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        return axes
+
+    def footer(self, about: str, width: float) -> Axes:
+        """A thin strip under all the panels, for a colour scale."""
+        full, height = self.figure.get_size_inches()
+        width = min(width, full)
+        left, top = (full - width) / 2, height - self._footer
+        self._note(left, top, width, self._footer, about, footer=True)
+        return self._axes(left + 0.25, top + 0.08, width - 0.5, 0.11)
+
+    def legend(self, axes: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
+        """In two columns, in the strip under the panel."""
+        cell = self.cell
+        width, height = axes.get_position().size * self.figure.get_size_inches()
+        anchor = ((cell.width / 2 - cell.left) / width, -(cell.bottom - 0.04) / height)
+        handles = [handle for handle, _ in entries]
+        legend = axes.legend(
+            handles, ["."] * len(entries), loc="upper center", bbox_to_anchor=anchor, ncols=2
+        )
+        # Set afterwards, or Matplotlib would drop a label that starts with an underscore.
+        for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
+            text.set_text(shortened(label, 20))
+
+    def files(self) -> dict[str, bytes]:
+        panels = json.dumps({"columns": self._columns, "boxes": self._boxes})
+        contents = {}
+        for suffix, metadata in (("png", {PANELS_KEY: panels}), ("pdf", {"CreationDate": None})):
+            buffer = io.BytesIO()
+            self.figure.savefig(buffer, format=suffix, metadata=metadata)
+            contents[suffix] = buffer.getvalue()
+        return contents
+
+    def _axes(self, left: float, top: float, width: float, height: float) -> Axes:
+        across, down = self.figure.get_size_inches()
+        return self.figure.add_axes(
+            (left / across, 1 - (top + height) / down, width / across, height / down)
+        )
+
+    def _note(
+        self, left: float, top: float, width: float, height: float, about: str, footer: bool = False
+    ) -> None:
+        box = [round(edge * DPI) for edge in (left, top, left + width, top + height)]
+        self._boxes.append({"box": box, "about": printable(about), "footer": footer})
+
+
+def line(axes: Axes, x: Any, y: Any, style: Style, **options: Any) -> Line2D:
+    return axes.plot(x, y, color=style.colour, linestyle=(0, style.dashes), **options)[0]
+
+
+def in_groups(items: Sequence[Item]) -> list[Sequence[Item]]:
+    """Even groups, each few enough for one panel."""
+    size = -(-len(items) // -(-len(items) // CURVES_PER_PANEL))
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def logarithmic(axes: Axes, which: str, low: float, high: float) -> None:
+    """A log scale for values from `low` to `high`, with few, plain ticks."""
+    getattr(axes, f"set_{which}scale")("log")
+    axis = getattr(axes, f"{which}axis")
+    if high / low < 4:
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    elif high / low < 300:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 30 else (1, 3)))
+    else:
+        axis.set_major_locator(LogLocator(numticks=5))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}"))

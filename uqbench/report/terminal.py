@@ -1,0 +1,109 @@
+"""The summary that commands print."""
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from uqbench.report.findings import Notice, findings, general_notices, notices
+from uqbench.report.tables import Cell, Column, Table, detection
+from uqbench.report.text import printable
+from uqbench.report.view import View
+from uqbench.runs.run import Run
+
+_PLAIN = str.maketrans({"–": "-", "−": "-", "×": "x", "↑": "", "↓": ""})
+_WIDEST_LABEL = 24
+_WIDEST_HEADING = 13
+
+
+def print_summary(run: Run, benchmarks: list[str] | None = None) -> None:
+    """Print these benchmarks' results and problems. None means all, and the run's own problems."""
+    console = Console(highlight=False)
+    names = list(run.record.benchmarks) if benchmarks is None else benchmarks
+    for name in filter(run.record.benchmarks.__contains__, names):
+        view = View(run, name)
+        console.print()
+        console.print(_text(console, name, "bold underline"))
+        if view.methods:
+            _print_table(console, detection(view))
+            console.print(_text(console, " ".join(findings(view))))
+        _print_notices(console, notices(view))
+    record = run.record
+    if benchmarks is not None:
+        own = [problem for problem in record.problems if problem.benchmark in benchmarks]
+        record = record.model_copy(update={"problems": own, "pending": []})
+    if general := general_notices(record):
+        console.print()
+        _print_notices(console, general)
+
+
+def _print_table(console: Console, table: Table) -> None:
+    """In as many parts as the width needs, since a cut number is worse than a longer page."""
+    labels = [
+        _text(console, row.label) + "".join(f"\n({tag})" for tag in row.tags) for row in table.rows
+    ]
+    label_width = min(_WIDEST_LABEL, max(_width(label) for label in [*labels, Text("Method")]))
+    cells = [[_cell(console, cell) for cell in row.cells] for row in table.rows]
+    widths = [
+        max(
+            len(column.title),
+            min(cell_len(column.ood), _WIDEST_HEADING),
+            *(_width(row[position]) for row in cells),
+        )
+        for position, column in enumerate(table.columns)
+    ]
+    for part in _parts(table.columns, widths, console.width - label_width - 1):
+        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
+        grid.add_column("Method", max_width=label_width, overflow="fold")
+        for position in part:
+            column = table.columns[position]
+            heading = _text(console, column.ood) + "\n" if column.ood else Text()
+            heading += _text(console, column.title)
+            grid.add_column(heading, justify="right", max_width=widths[position], overflow="fold")
+        for label, row in zip(labels, cells, strict=True):
+            grid.add_row(label, *(row[position] for position in part))
+        console.print(grid)
+        console.print()
+    key = "Under each number: its 95% interval. *: cannot be told from the best."
+    console.print(key, style="dim", markup=False)
+
+
+def _parts(columns: list[Column], widths: list[int], room: int) -> list[list[int]]:
+    """The positions in each part. An OoD set's columns stay together, and so do the costs."""
+    blocks: list[list[int]] = []
+    for position, column in enumerate(columns):
+        if position < 2 or column.ood != columns[position - 1].ood:
+            blocks.append([])
+        blocks[-1].append(position)
+    parts = [blocks[0]]
+    for block in blocks[1:]:
+        if sum(widths[position] + 2 for position in parts[-1] + block) > room:
+            parts.append([])
+        parts[-1] += block
+    return parts
+
+
+def _cell(console: Console, cell: Cell) -> Text:
+    # The star is for log files, where bold is lost.
+    text = _text(console, f"*{cell.text}", "bold") if cell.best else _text(console, cell.text)
+    if cell.interval:
+        return Text("\n").join([text, _text(console, cell.interval, "dim")])
+    return text
+
+
+def _print_notices(console: Console, found: list[Notice]) -> None:
+    for notice in found:
+        kind = Text(f"{notice.kind}: ", "bold red" if notice.kind == "Failed" else "bold yellow")
+        # Unwrapped in a log, so that a path or an address in it can be copied.
+        line = Text.assemble(kind, _text(console, notice.text))
+        console.print(line, soft_wrap=not console.is_terminal)
+
+
+def _text(console: Console, text: str, style: str = "") -> Text:
+    encoded = printable(text).translate(_PLAIN).encode(console.encoding, "backslashreplace")
+    return Text(encoded.decode(console.encoding).strip(), style)
+
+
+def _width(text: Text) -> int:
+    return max(map(cell_len, text.plain.split("\n")))

@@ -1,0 +1,194 @@
+"""Scores made in another framework, as a run that can be merged with one of uqbench's."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from uqbench.errors import BadInput, unknown
+from uqbench.runs.record import (
+    IMPORTED,
+    BenchmarkRecord,
+    MethodRecord,
+    Problem,
+    Provenance,
+    RunRecord,
+    ScoreRecord,
+)
+from uqbench.runs.results import NO_PREDICTION, job_results
+from uqbench.runs.run import CATEGORICAL, COLUMNS, Run, stacked
+from uqbench.userdata.tables import numbers, read_table, some
+
+_REQUIRED = ("benchmark", "dataset", "id", "uncertainty")
+_OPTIONAL = ("seed", "prediction", "predicted_class", "confidence", "is_ood")
+_LARGEST_SEED = 2**53
+"""Larger whole numbers are not read exactly."""
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def listed_inputs(run: Run) -> pd.DataFrame:
+    """The test inputs to score, with the name of each ID input's class."""
+    columns = ["benchmark", "dataset", "id", "is_ood", "index", "label", "class", "group"]
+    parts = []
+    for name, benchmark in run.record.benchmarks.items():
+        rows = run.rows("inputs", name)
+        names = np.array([*benchmark.classes, ""], object)  # an OoD input's label is -1
+        parts.append(rows.assign(**{"class": names[rows["label"].to_numpy(int)]}))
+    return stacked(parts, columns)
+
+
+def imported_run(path: Path, like: Run, label: str, command: str) -> Run:
+    """Every seed in the file must score each test input of its benchmark exactly once."""
+    if not label.strip():
+        raise BadInput("--method needs a name.")
+    table = read_table(path, _REQUIRED, _OPTIONAL)
+    table["uncertainty"] = numbers(table, ["uncertainty"])[:, 0]
+    table["seed"] = _whole_numbers(table, "seed", _LARGEST_SEED) if "seed" in table else 0
+    source = Provenance(
+        command=command,
+        suite={},
+        versions={"uqbench": version("uqbench")},
+        commit=None,
+        hardware="",
+    )
+    record = RunRecord(name=label, provenance=[source])
+    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS}
+    names = {_key(name): name for name in like.record.benchmarks}
+    given = _keys(table["benchmark"])
+    _require_known(table, given, list(names), "benchmark")
+    for key, name in names.items():
+        if not (chosen := (given == key).to_numpy(bool)).any():
+            reason = f"{path.name} has no scores for this benchmark."
+            record.problems.append(
+                Problem(kind="skipped", benchmark=name, method=label, reason=reason)
+            )
+            continue
+        benchmark, inputs = like.record.benchmarks[name], like.rows("inputs", name)
+        method = MethodRecord(method=label, source=IMPORTED, cost="imported")
+        method.note = "Scores made outside uqbench, which cannot check what they were trained on."
+        record.benchmarks[name] = benchmark.model_copy(update={"methods": {label: method}})
+        for shared in ("inputs", "points", "thumbnails"):
+            parts[shared].append(like.rows(shared, name))
+        for seed, rows in table[chosen].groupby("seed"):
+            rows.attrs = table.attrs
+            where = f"{name!r}, seed {seed}" if table["seed"].nunique() > 1 else repr(name)
+            samples, losses = _outputs(_aligned(rows, inputs, where), inputs, benchmark)
+            results = pd.DataFrame(job_results(samples, losses), columns=["ood", "metric", "value"])
+            for kind, part in (("samples", samples), ("losses", losses), ("results", results)):
+                part = part.assign(benchmark=name, method=label, seed=seed)
+                parts[kind].append(
+                    part.astype(dict.fromkeys(CATEGORICAL.get(kind, []), "category"))
+                )
+            record.scores.append(ScoreRecord(benchmark=name, method=label, seed=seed, key=""))
+    return Run(record, **{name: stacked(parts[name], COLUMNS[name]) for name in COLUMNS})
+
+
+def _aligned(rows: pd.DataFrame, inputs: pd.DataFrame, where: str) -> pd.DataFrame:
+    """The rows in the order of the inputs."""
+    path = rows.attrs["path"]
+    wanted, given = ([_keys(each["dataset"]), _keys(each["id"])] for each in (inputs, rows))
+    _require_known(rows, given[0], list(wanted[0].unique()), "dataset")
+    if not pd.MultiIndex.from_arrays(wanted).is_unique:  # one data set is both ID and OoD
+        sides = rows["is_ood"].str.lower().map(_TRUTH) if "is_ood" in rows else None
+        if sides is None or sides.isna().any():
+            raise BadInput(
+                f"{path} needs the column 'is_ood', with True or False: in {where}, ID and OoD "
+                "inputs have the same data set and id."
+            )
+        wanted.append(inputs["is_ood"])
+        given.append(sides.astype(bool))
+    if not (index := pd.MultiIndex.from_arrays(wanted)).is_unique:
+        raise BadInput(
+            f"The run has test inputs with the same id in {where}, so none can be joined."
+        )
+    positions = index.get_indexer(pd.MultiIndex.from_arrays(given))
+
+    def named(table: pd.DataFrame) -> str:
+        return f"{table['id'].iloc[0]!r} of {table['dataset'].iloc[0]!r}"
+
+    if len(strangers := rows[positions < 0]):
+        example = inputs[(wanted[0] == given[0][strangers.index[0]]).to_numpy(bool)]["id"].iloc[0]
+        raise BadInput(
+            f"{path}, line {strangers.index[0]}: the id {named(strangers)} is no test input of "
+            f"{where} (rows like it: {len(strangers):,}). Ids look like {example!r}; "
+            "`uqbench inputs` lists them."
+        )
+    if len(repeats := rows[pd.Index(positions).duplicated()]):
+        raise BadInput(
+            f"{path}, line {repeats.index[0]}: the id {named(repeats)} is scored twice for {where} "
+            f"(duplicate rows: {len(repeats):,}). Keep one method per file, and tell trainings "
+            "apart with a column 'seed'."
+        )
+    if len(missing := inputs[~np.isin(np.arange(len(inputs)), positions)]):
+        raise BadInput(
+            f"{path} is missing {len(missing):,} of the {len(inputs):,} test inputs of {where}, "
+            f"first the id {named(missing)}. `uqbench inputs` lists them all."
+        )
+    return rows.iloc[np.argsort(positions)]
+
+
+def _outputs(
+    rows: pd.DataFrame, inputs: pd.DataFrame, benchmark: BenchmarkRecord
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """One job's `samples` and `losses`. The optional columns are read for ID inputs only."""
+    inside = ~inputs["is_ood"].to_numpy(bool)
+    own = rows[inside]
+    given = {name for name in _OPTIONAL if name in own and (own[name] != "").any()}
+    prediction, confidence = np.full(len(inputs), NO_PREDICTION), np.full(len(inputs), np.nan)
+    if "predicted_class" in given:
+        classes = {_key(name): number for number, name in enumerate(benchmark.classes)}
+        _require_known(own, _keys(own["predicted_class"]), list(classes), "predicted_class")
+        prediction[inside] = _keys(own["predicted_class"]).map(classes)
+    elif "prediction" in given:
+        if (
+            own["prediction"].isin(benchmark.classes).all()
+            and not own["prediction"].str.isdigit().all()
+        ):
+            raise BadInput(
+                f"{own.attrs['path']}: 'prediction' holds class names, such as "
+                f"{some(list(own['prediction'].unique()), 2)}. Rename it to 'predicted_class'."
+            )
+        prediction[inside] = _whole_numbers(own, "prediction", len(benchmark.classes))
+    if "confidence" in given:
+        confidence[inside] = values = numbers(own, ["confidence"])[:, 0]
+        _require(
+            own, "confidence", (values >= 0) & (values <= 1 + 1e-6), "a probability from 0 to 1"
+        )
+    samples = inputs.assign(
+        prediction=prediction, confidence=confidence, uncertainty=rows["uncertainty"].to_numpy()
+    )
+    losses = samples.loc[inside, ["index"]].assign(
+        probability=confidence[inside], nll=np.nan, brier=np.nan
+    )
+    return samples, losses
+
+
+def _whole_numbers(table: pd.DataFrame, column: str, limit: int) -> np.ndarray:
+    values = numbers(table, [column])[:, 0]
+    valid = (values == np.round(values)) & (values >= 0) & (values < limit)
+    _require(table, column, valid, f"a whole number from 0 to {limit - 1}")
+    return values.astype(np.int64)
+
+
+def _require(table: pd.DataFrame, column: str, valid: np.ndarray, expected: str) -> None:
+    if len(wrong := table[column][~valid]):
+        raise BadInput(
+            f"{table.attrs['path']}, line {wrong.index[0]}: {wrong.iloc[0]!r} in the column "
+            f"{column!r} is not {expected}."
+        )
+
+
+def _require_known(table: pd.DataFrame, given: pd.Series, valid: list[str], column: str) -> None:
+    if len(wrong := given[~given.isin(valid)]):
+        error = unknown(column, wrong.iloc[0], valid)
+        raise BadInput(f"{table.attrs['path']}, line {wrong.index[0]}: {error}")
+
+
+def _keys(texts: pd.Series) -> pd.Series:
+    """Text as it is compared: the reader strips cells, and macOS decomposes accents in paths."""
+    return texts.astype(str).str.strip().str.normalize("NFC")
+
+
+def _key(text: str) -> str:
+    return _keys(pd.Series([text]))[0]

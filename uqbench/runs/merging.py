@@ -1,0 +1,219 @@
+"""Joins runs on the same splits into one, as if their methods and seeds had run together."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from uqbench.errors import BadInput
+from uqbench.runs.record import IMPORTED, BenchmarkRecord, MethodRecord, Problem, RunRecord
+from uqbench.runs.run import COLUMNS, Run, stacked
+
+Job = tuple[str, str, int]
+"""Benchmark, method and seed."""
+
+_JOB_COLUMNS = ["benchmark", "method", "seed"]
+_INPUT_KEY = ["is_ood", "dataset", "index"]
+_IDENTITY = ("method", "options", "recipe", "grid", "criterion", "auxiliary", "source")
+
+
+def merge(runs: Mapping[Path, Run]) -> Run:
+    """The first run to hold a benchmark, label and seed supplies it. Raises on any conflict."""
+    owners: dict[Job, Path] = {}
+    repeats: list[Problem] = []
+    benchmarks = _benchmarks(runs)
+    for folder, run in runs.items():
+        for job in _jobs(run):
+            if owners.setdefault(job, folder) != folder:
+                repeats += _compare_repeat(job, owners[job], folder, runs)
+    records = [run.record for run in runs.values()]
+    pending = _distinct(name for each in records for name in each.pending)
+    record = RunRecord(
+        name=" + ".join(_distinct(each.name for each in records)),
+        provenance=_distinct(source for each in records for source in each.provenance),
+        benchmarks=benchmarks,
+        scores=[
+            score
+            for folder, run in runs.items()
+            for score in run.record.scores
+            if owners.get((score.benchmark, score.method, score.seed)) == folder
+        ],
+        problems=_distinct([*_problems(runs, owners), *repeats]),
+        pending=[name for name in pending if name not in benchmarks],
+    )
+    parts: dict[str, list[pd.DataFrame]] = {table: [] for table in COLUMNS}
+    for name in benchmarks:
+        holders = {folder: run for folder, run in runs.items() if name in run.record.benchmarks}
+        first = next(iter(holders.values()))
+        for table in ("inputs", "points"):
+            parts[table].append(first.rows(table, name))
+        thumbnails = [run.rows("thumbnails", name) for run in holders.values()]
+        parts["thumbnails"].append(
+            stacked(thumbnails, COLUMNS["thumbnails"]).drop_duplicates(["dataset", "index"])
+        )
+        for folder, run in holders.items():
+            order = _order_like(first.rows("inputs", name), run.rows("inputs", name), name, folder)
+            for table in (table for table, columns in COLUMNS.items() if "seed" in columns):
+                rows = run.rows(table, name)
+                jobs = rows.groupby(_JOB_COLUMNS, observed=True, sort=False).indices
+                own = [
+                    positions[order] if table == "samples" else positions
+                    for job, positions in jobs.items()
+                    if owners.get(job) == folder
+                ]
+                parts[table] += [rows.iloc[np.concatenate(own)]] if own else []
+    return Run(record, **{table: stacked(parts[table], COLUMNS[table]) for table in COLUMNS})
+
+
+def _jobs(run: Run) -> list[Job]:
+    return list(run.results[_JOB_COLUMNS].drop_duplicates().itertuples(index=False, name=None))
+
+
+def _benchmarks(runs: Mapping[Path, Run]) -> dict[str, BenchmarkRecord]:
+    merged: dict[str, BenchmarkRecord] = {}
+    first: dict[str, Path] = {}
+    scored_in: dict[tuple[str, str], Path] = {}
+    for folder, run in runs.items():
+        scored = {job[:2] for job in _jobs(run)}
+        for name, other in run.record.benchmarks.items():
+            own = merged.setdefault(name, other.model_copy(deep=True))
+            if found := _split_differences(own, other):
+                raise BadInput(
+                    f"Cannot merge {first[name]} and {folder}: their benchmark {name!r} differs in "
+                    f"{'; '.join(found)}. Only runs on the same splits compare."
+                )
+            first.setdefault(name, folder)
+            own.splits = {**own.splits, **other.splits}
+            own.credits = own.credits | other.credits
+            own.notes = _distinct([*own.notes, *other.notes])
+            for ood, described in other.ood.items():
+                own.ood[ood].tuned_on |= described.tuned_on
+                own.ood[ood].distance = own.ood[ood].distance or described.distance
+            for label, method in other.methods.items():
+                method = _relative_to(own, other, method)
+                if (name, label) not in scored:
+                    own.methods.setdefault(label, method)
+                elif (earlier := scored_in.setdefault((name, label), folder)) == folder:
+                    own.methods[label] = method
+                elif found := _method_differences(own.methods[label], method):
+                    raise BadInput(
+                        f"Cannot merge {earlier} and {folder}: on {name!r}, the label {label!r} "
+                        f"differs in {'; '.join(found)}. Give one of them another label."
+                    )
+    return merged
+
+
+def _split_differences(one: BenchmarkRecord, other: BenchmarkRecord) -> list[str]:
+    found = _differences(
+        *(
+            {"data set": each.train, "classes": each.classes, "OoD sets": sorted(each.ood)}
+            for each in (one, other)
+        )
+    )
+    # A run records the splits for tuning and outliers only if one of its methods used them.
+    for kind, ours, theirs in (("split", one.splits, other.splits), ("set", one.ood, other.ood)):
+        for name in (name for name in ours if name in theirs):
+            a, b = ours[name], theirs[name]
+            if a.count != b.count:
+                found.append(f"the {name} {kind} ({a.count:,} against {b.count:,} inputs)")
+            elif a.digest != b.digest:
+                found.append(f"the {name} {kind} (as many inputs, but with another hash)")
+    return found
+
+
+def _relative_to(
+    merged: BenchmarkRecord, own: BenchmarkRecord, method: MethodRecord
+) -> MethodRecord:
+    """The method, with whatever its run did otherwise than the first shown as its own recipe."""
+    base, used = (
+        {"backbone": each.backbone, "preprocessing": each.preprocessing, **each.recipe}
+        for each in (merged, own)
+    )
+    if base == used or method.source == IMPORTED:
+        return method
+    recipe = {key: value for key, value in (used | method.recipe).items() if base.get(key) != value}
+    return method.model_copy(update={"recipe": recipe})
+
+
+def _method_differences(one: MethodRecord, other: MethodRecord) -> list[str]:
+    def flattened(method: MethodRecord) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for field in _IDENTITY:
+            value = getattr(method, field)
+            if isinstance(value, dict):
+                values |= {f"{field}.{key}": item for key, item in value.items()}
+            else:
+                values[field] = value
+        return values
+
+    return _differences(flattened(one), flattened(other))
+
+
+def _differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
+    def shown(values: dict[str, Any], key: str) -> str:
+        text = repr(values[key]) if key in values else "unset"
+        return text if len(text) <= 60 else f"{text[:57]}..."
+
+    return [
+        f"{key} ({shown(one, key)} against {shown(other, key)})"
+        for key in one | other
+        if one.get(key) != other.get(key)
+    ]
+
+
+def _order_like(first: pd.DataFrame, own: pd.DataFrame, name: str, folder: Path) -> np.ndarray:
+    """Where each of the first run's inputs is among this run's, which may list its sets otherwise."""
+    ours, theirs = (pd.MultiIndex.from_frame(each[_INPUT_KEY]) for each in (own, first))
+    order = ours.get_indexer(theirs)
+    if len(own) != len(first) or (order < 0).any():
+        raise BadInput(f"Cannot merge {folder}: it has other test inputs for {name!r}.")
+    return order
+
+
+def _compare_repeat(job: Job, kept: Path, dropped: Path, runs: Mapping[Path, Run]) -> list[Problem]:
+    name, label, seed = job
+
+    def outcome(run: Run) -> dict[tuple[str, str], float]:
+        rows = run.rows("results", name)
+        rows = rows[(rows["method"] == label) & (rows["seed"] == seed)]
+        return {
+            (row.ood, row.metric): row.value
+            for row in rows.itertuples()
+            if not row.metric.endswith("_seconds")
+        }
+
+    if outcome(runs[kept]) == outcome(runs[dropped]):
+        return []
+    if runs[kept].record.benchmarks[name].methods[label].source == IMPORTED:
+        raise BadInput(
+            f"Cannot merge {kept} and {dropped}: on {name!r}, both hold seed {seed} of the imported "
+            f"{label!r}, with different scores. Import one under another --method or seed."
+        )
+    reason = f"{kept} and {dropped} both ran this, with different results. The first is used."
+    return [Problem(kind="warning", benchmark=name, method=label, seed=seed, reason=reason)]
+
+
+def _problems(runs: Mapping[Path, Run], owners: dict[Job, Path]) -> Iterable[Problem]:
+    """Those that still hold: not the ones about work that another run supplies."""
+    for folder, run in runs.items():
+        for problem in run.record.problems:
+            suppliers = {
+                owner
+                for (name, label, seed), owner in owners.items()
+                if name == problem.benchmark
+                and problem.method in (None, label)
+                and problem.seed in (None, seed)
+            }
+            if folder in suppliers or not suppliers:
+                log = problem.log and str(folder / problem.log)
+                yield problem.model_copy(update={"log": log})
+
+
+def _distinct(items: Iterable[Any]) -> list[Any]:
+    found: list[Any] = []
+    for item in items:
+        if item not in found:
+            found.append(item)
+    return found
