@@ -3,6 +3,7 @@
 PANELS_KEY = "uqbench panels"
 """The PNG text field that lists a figure's panels."""
 MAP_SEEDS = 3
+_GREY = " Any pale grey curves are the methods of the other panels."
 
 CAPTIONS = {
     "auroc": (
@@ -20,11 +21,12 @@ CAPTIONS = {
         "Rejection curves",
         "ID and OoD test inputs are pooled, and every OoD input counts as wrong. A curve is the "
         "accuracy of what is left after the most uncertain share is rejected. Its band spans the "
-        "seeds, widened by the 95% sampling error of the inputs left.",
+        "seeds, widened by the 95% sampling error of the inputs left." + _GREY,
     ),
     "roc": (
         "ROC curves",
-        "Means over seeds. FPR95 is where a curve crosses the line at 95% of ID inputs accepted.",
+        "Means over seeds. FPR95 is where a curve crosses the line at 95% of ID inputs accepted."
+        + _GREY,
     ),
     "histograms": (
         "Uncertainty scores",

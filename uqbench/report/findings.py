@@ -71,12 +71,11 @@ def _verdict(view: View, ranking: list[str], measure: Measure) -> list[str]:
     needs = {other: view.difference(leader, other, measure).seeds_needed for other in ties}
     if within_reach := [other for other in ties if math.isfinite(needs[other])]:
         seeds = max(needs[other] for other in within_reach)
-        sentences.append(f"About {seeds:.0f} seeds would settle it against {listed(within_reach)}.")
+        whom = "" if within_reach == ties else f" against {listed(within_reach)}"
+        sentences.append(f"About {seeds:.0f} seeds would settle it{whom}.")
     if beyond := [other for other in ties if math.isinf(needs[other])]:
-        sentences.append(
-            f"The gap to {listed(beyond)} is too small for these test sets, even with "
-            f"{MOST_SEEDS} seeds."
-        )
+        whom = "" if beyond == ties else f" against {listed(beyond)}"
+        sentences.append(f"Even {MOST_SEEDS} seeds would not settle it{whom} on these test sets.")
     return sentences
 
 

@@ -48,7 +48,7 @@ def latex(text: str) -> str:
 def _latex_character(character: str) -> str:
     if character in _LATEX or character.isascii():
         return _LATEX.get(character, character)
-    base, *accents = unicodedata.normalize("NFD", character)
+    base, *accents = list(unicodedata.normalize("NFD", character))
     if base.isascii() and base.isalpha() and len(accents) == 1 and accents[0] in _LATEX_ACCENTS:
         return f"\\{_LATEX_ACCENTS[accents[0]]}{{{base}}}"
     return f"{{[}}U+{ord(character):04X}{{]}}"

@@ -22,7 +22,7 @@ def analyse(run: Run, benchmark: str) -> Statistics:
     left_out = unranked(run.record, benchmark)
     groups = _group_numbers(scores.inputs["group"])
     estimates, differences = [], []
-    for ood, metric, sets, measurements in _columns(scores, record):
+    for ood, metric, sets, measurements in measured_columns(scores, record):
         if not measurements:
             continue
         sampling = Sampling([scores.inside, *(scores.outside[name] for name in sets)], groups)
@@ -50,7 +50,7 @@ def averaged_sets(record: BenchmarkRecord) -> dict[str, list[str]]:
     return {name: sets for name, sets in (means | {"all": fair}).items() if len(sets) > 1}
 
 
-def _columns(
+def measured_columns(
     scores: Scores, record: BenchmarkRecord
 ) -> Iterator[tuple[str, str, list[str], dict[str, Measurement]]]:
     """Each column's `ood` and `metric`, the OoD sets that it rests on, and its measurements."""

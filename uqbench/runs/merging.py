@@ -164,7 +164,7 @@ def _differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
 
 
 def _order_like(first: pd.DataFrame, own: pd.DataFrame, name: str, folder: Path) -> np.ndarray:
-    """Where each of the first run's inputs is among this run's, which may list its sets otherwise."""
+    """Where the first run's inputs are among this run's, whose sets may be in another order."""
     ours, theirs = (pd.MultiIndex.from_frame(each[_INPUT_KEY]) for each in (own, first))
     order = ours.get_indexer(theirs)
     if len(own) != len(first) or (order < 0).any():
@@ -188,8 +188,8 @@ def _compare_repeat(job: Job, kept: Path, dropped: Path, runs: Mapping[Path, Run
         return []
     if runs[kept].record.benchmarks[name].methods[label].source == IMPORTED:
         raise BadInput(
-            f"Cannot merge {kept} and {dropped}: on {name!r}, both hold seed {seed} of the imported "
-            f"{label!r}, with different scores. Import one under another --method or seed."
+            f"Cannot merge {kept} and {dropped}: on {name!r}, both hold seed {seed} of the "
+            f"imported {label!r}, with different scores. Import one under another --method or seed."
         )
     reason = f"{kept} and {dropped} both ran this, with different results. The first is used."
     return [Problem(kind="warning", benchmark=name, method=label, seed=seed, reason=reason)]

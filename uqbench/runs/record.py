@@ -45,6 +45,8 @@ class BenchmarkRecord(BaseModel):
     train: str
     """The in-distribution data set: the `dataset` of its rows in the samples."""
     classes: list[str]
+    columns: list[str] | None = None
+    """The names of the features, if a table gave them."""
     backbone: str
     recipe: dict[str, Any]
     preprocessing: dict[str, Any]

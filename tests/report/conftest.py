@@ -1,0 +1,44 @@
+import numpy as np
+import pandas as pd
+import pytest
+from uqbench.benchmarks.report_scale import synthetic_run
+
+from uqbench.report import publish
+from uqbench.runs.record import Problem
+
+MARKUP, FORMULA, ODD = "<b>50%_a|b$x$</b>", "=1+1", "_[red]\\{λ#é&~数\x1b$^"
+
+
+@pytest.fixture(scope="session")
+def labels():
+    return MARKUP, FORMULA, ODD
+
+
+@pytest.fixture(scope="session")
+def awkward(tmp_path_factory):
+    """The folder of a run that has every table, and awkward text wherever a user can put any."""
+    run = synthetic_run(
+        {MARKUP: 2, FORMULA: 1, ODD: -1}, [0, 1], 60, {MARKUP: 60}, f"../{MARKUP}", image_side=8
+    )
+    ((name, benchmark),) = run.record.benchmarks.items()
+    run.record.name = run.record.provenance[0].command = benchmark.backbone = MARKUP
+    benchmark.notes, benchmark.credits = [MARKUP], {MARKUP: MARKUP}
+    benchmark.ood[MARKUP].distance = "near"
+    method = benchmark.methods[FORMULA]
+    method.note = method.paper = method.cost = method.auxiliary = method.criterion = MARKUP
+    method.options = method.recipe = {MARKUP: MARKUP}
+    method.grid = {"scale": [0.1, 0.3]}
+    run.record.problems = [Problem(kind="skipped", benchmark="gone", reason=MARKUP)]
+    job = {"benchmark": name, "method": FORMULA, "seed": 0}
+    options = ['{"scale": 0.1}', '{"scale": 0.3}']
+    run.tuning = pd.DataFrame(
+        job | {"options": options, "value": [np.nan, 0.9], "chosen": [False, True]}
+    )
+    x, y = (axis.ravel() for axis in np.mgrid[-3:3:9j, -3:3:9j])
+    run.maps = pd.DataFrame(
+        job | {"x": x, "y": y, "confidence": 0.0, "uncertainty": np.hypot(x, y)}
+    )
+    run.points = pd.DataFrame({"benchmark": name, "x": [0.0, 1], "y": 0.0, "label": [0, 1]})
+    folder = tmp_path_factory.mktemp("awkward")
+    publish(run, folder)
+    return folder

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+from uqbench.benchmarks.report_scale import synthetic_run
+
+from uqbench.report import curves, distributions, maps
+from uqbench.report.figures import draw
+from uqbench.report.styles import styles_of
+from uqbench.report.view import View
+from uqbench.runs.folder import load_run
+
+
+def test_a_perfect_method_follows_the_best_possible_rejection_curve():
+    is_ood = np.arange(1000) >= 600
+    expected = np.minimum(1, 0.6 / (1 - curves.REJECTED))
+    assert curves.rejection_curve(is_ood * 1.0, ~is_ood) == pytest.approx(expected)
+
+
+def test_equal_scores_give_a_flat_rejection_curve():
+    assert curves.rejection_curve(np.zeros(10), np.arange(10) < 7) == pytest.approx(0.7)
+
+
+def test_the_area_under_the_drawn_roc_curve_is_the_auroc():
+    scores = np.random.default_rng(0).integers(0, 5, 300) + (np.arange(300) >= 200)
+    x, y = curves.roc_curve(scores[:200], scores[200:])
+    area = (np.diff(x) * (y[1:] + y[:-1]) / 2).sum()
+    assert area == pytest.approx(roc_auc_score(np.arange(300) >= 200, scores), abs=1e-3)
+
+
+def test_scores_over_many_powers_of_ten_get_logarithmic_bins():
+    normal = np.random.default_rng(0).normal(size=500)
+    assert distributions.bin_edges([np.exp(4 * normal)])[1]
+    assert not distributions.bin_edges([normal + 10])[1]
+
+
+def test_fifteen_methods_are_spread_over_panels_each_with_its_own_look():
+    run = synthetic_run({f"m{number}": 1 for number in range(15)}, [0], 20)
+    styles = styles_of(run.record)
+    panels = curves.roc(View(run, "toy"), styles).figure.axes
+    named = [[text.get_text() for text in axes.get_legend().get_texts()] for axes in panels]
+    assert [label for group in named for label in group] == list(styles)
+    assert all(len({styles[label].dashes for label in group}) == 5 for group in named)
+    assert len({style.colour for style in styles.values()}) == 15
+
+
+def test_a_map_says_how_much_of_the_plane_is_accepted(awkward, labels):
+    run = load_run(awkward)
+    own = run.samples[(run.samples["method"] == labels[1]) & (run.samples["seed"] == 0)]
+    threshold = np.sort(own[~own["is_ood"]]["uncertainty"])[56]  # 95% of 60
+    sheet = maps.uncertainty(View(run, *run.record.benchmarks), {})
+    share = (np.hypot(run.maps["x"], run.maps["y"]) <= threshold).mean()
+    assert sheet.figure.axes[0].get_xlabel() == f"accepts {share:.0%} of the map"
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("ood", [{}, {"noise": 1}])
+@pytest.mark.parametrize("scores", [[0.0], [-np.inf, 1e308, np.inf, 0], [1e-300, 0]])
+def test_degenerate_scores_are_drawn(ood, scores):
+    run = synthetic_run({"a": 1}, [0], 4, ood)
+    run.samples["uncertainty"] = np.resize(scores, len(run.samples))
+    assert "histograms.png" in dict(draw(View(run, "toy"), styles_of(run.record)))
