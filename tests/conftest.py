@@ -17,6 +17,7 @@ def isolated(tmp_path_factory):
         patch.setenv("UQBENCH_DATA", str(tmp_path_factory.mktemp("data")))
         patch.setenv("UQBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("UQBENCH_OFFLINE", "1")
+        patch.setenv("UQBENCH_WORKERS", "0")
         yield
 
 

@@ -72,6 +72,8 @@ class Dataset:
     name: ClassVar[str]
     splits: ClassVar[tuple[str, ...]] = ("train", "test")
     """What `load` accepts, out of "train", "validation" and "test". The engine makes the rest."""
+    class_names: ClassVar[Sequence[str] | None] = None
+    """By default, the labels' numbers."""
     credit: ClassVar[str] = ""
     """Who made the data. Reports show it."""
     defaults: ClassVar[dict[str, Any]] = {}

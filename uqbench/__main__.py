@@ -1,0 +1,4 @@
+from uqbench.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""The `uqbench` command. Commands import what they need when they run, so `--help` is quick."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+
+import typer
+
+from uqbench.cli import caching, listing, reports, running
+from uqbench.errors import BadInput
+
+app = typer.Typer(
+    help="Compare uncertainty methods for classifiers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _register(name: str, command: Callable[..., None]) -> None:
+    @app.command(name)
+    @wraps(command)
+    def without_tracebacks(*args: object, **kwargs: object) -> None:
+        try:
+            command(*args, **kwargs)
+        except BrokenPipeError:
+            raise  # typer ends quietly on it
+        except (BadInput, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            bad_input = isinstance(error, BadInput | PermissionError)
+            raise typer.Exit(2 if bad_input else 1) from None
+
+
+_register("run", running.run)
+_register("report", reports.report)
+_register("list", listing.list_everything)
+_register("inputs", reports.inputs)
+_register("import", reports.import_scores)
+_register("cache", caching.cache)
+
+
+def main() -> None:
+    app(prog_name="uqbench")

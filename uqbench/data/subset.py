@@ -1,0 +1,88 @@
+"""Rows of stored data, and dividing them into splits without copying them."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from uqbench.data.dataset import Data
+from uqbench.data.split import read_rows
+from uqbench.storage import digest
+
+CHUNK_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Subset:
+    name: str
+    data: Data
+    rows: np.ndarray
+    labels: np.ndarray
+    """The benchmark's class of each row, or -1."""
+    data_digest: str
+
+    @classmethod
+    def whole(cls, name: str, data: Data, labelled: bool) -> Self:
+        count = len(data.inputs)
+        labels = data.labels if labelled and data.labels is not None else np.full(count, -1)
+        return cls(name, data, np.arange(count), labels.astype(np.int64), data.inputs_digest())
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def where(self, keep: np.ndarray) -> Self:
+        return replace(self, rows=self.rows[keep], labels=self.labels[keep])
+
+    @property
+    def ids(self) -> list[str]:
+        ids = self.data.ids
+        return [str(row if ids is None else ids[row]) for row in self.rows]
+
+    @property
+    def groups(self) -> list[str] | None:
+        groups = self.data.groups
+        return None if groups is None else [str(groups[row]) for row in self.rows]
+
+    @cached_property
+    def digest(self) -> str:
+        positions = hashlib.sha256(np.stack([self.rows, self.labels]).astype("<i8").data)
+        return digest(self.data_digest, positions.hexdigest(), self.groups)
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        size = max(1, CHUNK_BYTES // self.data.inputs[0].nbytes)
+        for start in range(0, len(self), size):
+            yield read_rows(self.data.inputs, self.rows[start : start + size])
+
+    @cached_property
+    def row_hashes(self) -> list[bytes]:
+        return [hashlib.sha256(row.tobytes()).digest() for chunk in self.chunks() for row in chunk]
+
+    def divide(self, size: int | float) -> tuple[Self, Self]:
+        """The rest, and about `size` rows (or that share) of it: the same on every machine.
+
+        Each class gives its share and keeps at least one group. A group is never cut, and counts
+        for the class that most of its rows have.
+        """
+        share = size if isinstance(size, float) else size / len(self)
+        groups = self.groups
+        unit = np.arange(len(self)) if groups is None else np.unique(groups, return_inverse=True)[1]
+        pairs, votes = np.unique(np.stack([unit, self.labels]), axis=1, return_counts=True)
+        unit_label = np.empty(unit.max() + 1, dtype=np.int64)
+        by_votes = np.argsort(votes, kind="stable")
+        unit_label[pairs[0, by_votes]] = pairs[1, by_votes]  # the last write, the most votes, wins
+        unit_size = np.bincount(unit)
+        # NumPy keeps the stream of RandomState fixed across versions, unlike default_rng's.
+        order = np.random.RandomState(0).permutation(len(unit_size))
+        taken = np.zeros(len(unit_size), dtype=bool)
+        owed = 0.0  # rounding is carried from class to class, so that the total comes out right
+        for label in np.unique(unit_label):
+            units = order[unit_label[order] == label]
+            sizes = np.concatenate([[0], unit_size[units].cumsum()])
+            owed += share * sizes[-1]
+            count = min(max(1, int(np.abs(sizes - owed).argmin())), len(units) - 1)
+            taken[units[:count]] = True
+            owed = float(np.clip(owed - sizes[count], -0.5, 0.5))
+        return self.where(~taken[unit]), self.where(taken[unit])

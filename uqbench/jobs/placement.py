@@ -1,0 +1,106 @@
+"""Where a run's jobs go: which device, and which executor."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pydantic import ConfigDict, Field, PositiveInt
+
+from uqbench.devices import choose_device
+from uqbench.errors import BadInput
+from uqbench.jobs.executors import Executor, InProcess, Workers
+from uqbench.jobs.plan import Plan
+from uqbench.suite import Names
+from uqbench.validation import Table, canonical_key
+
+RESERVED_SBATCH = ("array", "output", "error", "signal", "wrap")
+
+
+class SlurmSettings(Table):
+    """Any other key is an option of sbatch."""
+
+    model_config = ConfigDict(extra="allow")
+
+    setup: Names = Field(default_factory=list)
+    array_limit: PositiveInt = 256
+
+    @property
+    def sbatch(self) -> dict[str, Any]:
+        return {key: value for key, value in (self.model_extra or {}).items() if value is not False}
+
+
+def slurm_settings(
+    table: dict[str, Any], sbatch: list[str], setup: list[str], array_limit: int | None
+) -> SlurmSettings:
+    """The suite's `[slurm]` table, with the flags on top."""
+    values = {canonical_key(key): value for key, value in table.items()}
+    for option in sbatch:
+        key, equals, value = option.lstrip("-").partition("=")
+        values[canonical_key(key)] = value if equals else True
+    if array_limit:
+        values["array_limit"] = array_limit
+    settings = SlurmSettings.parse(values, "The Slurm settings")
+    settings.setup += setup
+    for key, value in settings.sbatch.items():
+        if key in RESERVED_SBATCH:
+            raise BadInput(f"uqbench sets sbatch's --{key} itself.")
+        if not re.fullmatch(r"\w{2,}", key):
+            raise BadInput(f"{key!r} is not the long name of an sbatch option, such as partition.")
+        if not isinstance(value, str | int) or "\n" in str(value):
+            raise BadInput(f"The sbatch option {key} takes one line of text or a whole number.")
+    return settings
+
+
+@dataclass(frozen=True)
+class Placement:
+    device_name: str | None = None
+    workers: int | None = None
+    threads: int | None = None
+    slurm: SlurmSettings | None = None
+
+    @property
+    def device(self) -> torch.device:
+        if self.slurm is None:
+            return choose_device(self.device_name)
+        # The submitting machine says nothing about the nodes; what the jobs ask for does.
+        options = self.slurm.sbatch
+        gpu = "gpu" in str(options.get("gres")) or any(key.startswith("gpus") for key in options)
+        return choose_device(self.device_name or ("cuda" if gpu else "cpu"), here=False)
+
+    @property
+    def worker_devices(self) -> list[str]:
+        devices = [str(self.device)]
+        if self.device.type == "cuda" and self.device.index is None:
+            devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        count = len(devices) if self.workers is None else self.workers
+        return [devices[worker % len(devices)] for worker in range(count)]
+
+    @property
+    def parallel(self) -> bool:
+        return self.slurm is not None or len(self.worker_devices) > 1
+
+    @property
+    def job_threads(self) -> int | None:
+        """None leaves it to PyTorch and OMP_NUM_THREADS."""
+        if self.threads or "OMP_NUM_THREADS" in os.environ or not self.parallel:
+            return self.threads
+        if self.slurm is None:
+            return max(1, torch.get_num_threads() // len(self.worker_devices))
+        cpus = str(self.slurm.sbatch.get("cpus_per_task", ""))
+        return int(cpus) if cpus.isdecimal() else None
+
+    def executor(self, plan: Plan) -> Executor:
+        if self.slurm is not None:
+            try:
+                from uqbench.jobs.slurm import Slurm
+            except ModuleNotFoundError as error:
+                raise BadInput(
+                    "--slurm needs the package submitit: pip install submitit"
+                ) from error
+            settings = self.slurm
+            return Slurm(plan.cache, settings.sbatch, settings.setup, settings.array_limit)
+        if self.workers == 0:
+            return InProcess({name: planned.networks for name, planned in plan.benchmarks.items()})
+        return Workers(self.worker_devices)

@@ -1,0 +1,177 @@
+"""Running a flat list of jobs as a Slurm array, through submitit.
+
+submitit submits and requeues. What is live is asked of squeue, which unlike sacct works on every
+cluster. An array's name ends in a hash, under which its jobs' keys are stored before it is
+submitted, so that any later process can tell what each live job is making.
+"""
+
+import json
+import shutil
+import subprocess
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import submitit
+from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+from uqbench.cache import Cache
+from uqbench.errors import BadInput
+from uqbench.jobs.job import Job, Outcome, run_job
+from uqbench.progress import say
+from uqbench.storage import write_bytes
+
+ARRAY_SIZE = 1000  # Slurm's default MaxArraySize is 1001
+DEFAULT_MINUTES = 240
+MAX_RESTARTS = 100
+SQUEUE_PATIENCE_SECONDS = 600
+INTERRUPTED = {"TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL"}
+ENDED = INTERRUPTED | {"COMPLETED", "CANCELLED", "FAILED", "OUT_OF_MEMORY", "DEADLINE"}
+
+
+class Resumable:
+    """What runs on the node."""
+
+    def __call__(self, job: str, outcome: Path) -> None:
+        write_bytes(outcome, json.dumps(asdict(run_job(Job.model_validate_json(job)))).encode())
+
+    def checkpoint(self, job: str, outcome: Path) -> submitit.helpers.DelayedSubmission:
+        """submitit requeues only what has this method. Training resumes from the cache."""
+        return submitit.helpers.DelayedSubmission(self, job, outcome)
+
+
+@dataclass(frozen=True)
+class Task:
+    """One job's place in an array."""
+
+    array: str
+    index: int
+
+
+class Slurm:
+    def __init__(
+        self, cache: Cache, sbatch: dict[str, Any], setup: list[str], array_limit: int
+    ) -> None:
+        if not (shutil.which("sbatch") and shutil.which("squeue")):
+            raise BadInput("--slurm needs sbatch and squeue, which are not on the PATH.")
+        self.cache, self.folder = cache, cache.root / "slurm"
+        self.sbatch, self.setup, self.array_limit = dict(sbatch), setup, array_limit
+        self.prefix = self.sbatch.pop("job_name", "uqbench")
+        self.live = 0
+
+    def run(self, jobs: list[Job]) -> Iterator[tuple[Job, Outcome]]:
+        # One array at a time, so that the limit holds.
+        for start in range(0, len(jobs), ARRAY_SIZE):
+            yield from self._follow({job.key: job for job in jobs[start : start + ARRAY_SIZE]})
+
+    def close(self) -> None:
+        if self.live:
+            say(f"{self.live} Slurm jobs go on. The same command picks them up; scancel ends them.")
+
+    def _follow(self, jobs: dict[str, Job]) -> Iterator[tuple[Job, Outcome]]:
+        tasks, adopted = self._adopt_or_submit(list(jobs.values()))
+        restarts: Counter[str] = Counter()
+        pause = 1.0
+        while tasks:
+            self.live = len(tasks)
+            time.sleep(pause)
+            pause = min(1.1 * pause, 30)
+            # Asked first: a job that had ended by then has written all that it will.
+            states = self._states(SQUEUE_PATIENCE_SECONDS)
+            again = []
+            for key, task in list(tasks.items()):
+                state = states.get(task)
+                outcome = self._outcome(jobs[key], task)
+                if outcome is None and state is not None and state not in ENDED:
+                    continue
+                del tasks[key]
+                # An adopted job may have been left half submitted by the process that died.
+                retry = state in INTERRUPTED or (key in adopted and state == "FAILED")
+                if outcome is None and retry and restarts[key] < MAX_RESTARTS:
+                    restarts[key] += 1
+                    adopted.discard(key)
+                    again.append(jobs[key])
+                else:
+                    yield jobs[key], outcome or self._lost(task, state)
+            if again:
+                tasks |= self._adopt_or_submit(again)[0]
+        self.live = 0
+
+    def _adopt_or_submit(self, jobs: list[Job]) -> tuple[dict[str, Task], set[str]]:
+        with self.cache.locked("slurm", "submission"):
+            tasks, wanted = {}, {job.key for job in jobs}
+            keys: dict[str, list[str]] = {}
+            for task, state in self._states(0).items():
+                listing = self.folder / task.array / "keys.json"
+                # A job that is winding down has either reported, or been cancelled.
+                if state in ENDED or state == "COMPLETING" or not listing.exists():
+                    continue
+                if task.array not in keys:
+                    keys[task.array] = json.loads(listing.read_bytes())
+                if keys[task.array][task.index] in wanted:
+                    tasks[keys[task.array][task.index]] = task
+            adopted = set(tasks)
+            if adopted:
+                say(f"Picked up {len(adopted)} live Slurm jobs.")
+            if new := [job for job in jobs if job.key not in adopted]:
+                tasks |= self._submit(new)
+        return tasks, adopted
+
+    def _submit(self, jobs: list[Job]) -> dict[str, Task]:
+        array = uuid.uuid4().hex[:16]
+        folder = self.folder / array
+        write_bytes(folder / "keys.json", json.dumps([job.key for job in jobs]).encode())
+        executor = submitit.SlurmExecutor(folder, max_num_timeout=MAX_RESTARTS)
+        executor.update_parameters(
+            job_name=f"{self.prefix}-{array}",
+            time=DEFAULT_MINUTES,
+            signal_delay_s=20,
+            array_parallelism=self.array_limit,
+            setup=self.setup,
+            stderr_to_stdout=True,
+            additional_parameters=self.sbatch,
+        )
+        outcomes = [folder / f"{index}.json" for index in range(len(jobs))]
+        try:
+            sent = executor.map_array(
+                Resumable(), [job.model_dump_json() for job in jobs], outcomes
+            )
+        except (FailedJobError, FailedSubmissionError) as error:
+            raise BadInput(f"sbatch refused the jobs: {str(error).strip()}") from error
+        number = sent[0].job_id.partition("_")[0]
+        say(f"Submitted {len(jobs)} jobs as Slurm job {number}. Their logs are in {folder}")
+        return {job.key: Task(array, index) for index, job in enumerate(jobs)}
+
+    def _states(self, patience: float) -> dict[Task, str]:
+        """The user's jobs, those that ended in the last minutes too."""
+        command = ["squeue", "--me", "--noheader", "--array", "--states=all", "--format=%T %K %j"]
+        deadline = time.monotonic() + patience
+        while (answer := subprocess.run(command, capture_output=True, text=True)).returncode:
+            # A busy controller must not be taken for an empty queue.
+            if time.monotonic() >= deadline:
+                raise OSError(f"squeue failed: {answer.stderr.strip()}")
+            time.sleep(10)
+        states = {}
+        for line in answer.stdout.splitlines():
+            state, index, name = [*line.split(" ", 2), "", ""][:3]
+            # submitit sends a single job without an array, and so without an index.
+            states[Task(name.rpartition("-")[2], int(index) if index.isdecimal() else 0)] = state
+        return states
+
+    def _outcome(self, job: Job, task: Task) -> Outcome | None:
+        file = self.folder / task.array / f"{task.index}.json"
+        if file.exists():
+            return Outcome(**json.loads(file.read_bytes()))
+        # It may have been stopped between finishing and saying so.
+        return Outcome() if self.cache.find(job.kind, job.key, check_files=False) else None
+
+    def _lost(self, task: Task, state: str | None) -> Outcome:
+        folder = self.folder / task.array
+        logs = [*folder.glob(f"*_{task.index}_0_log.out")] or [*folder.glob("*_0_log.out")][:1]
+        text = "".join(log.read_text(errors="replace")[-20_000:] for log in logs)
+        ending = f"ended as {state}" if state else "left the queue"
+        return Outcome(failure=f"Its Slurm job {ending} without a result.", traceback=text)

@@ -1,0 +1,89 @@
+"""Backbones: the built-in networks, and timm's by name."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+
+from pydantic import BaseModel, ConfigDict
+from torch import nn
+
+from uqbench.errors import BadInput
+from uqbench.model import Backbone
+
+Shape = tuple[int, ...]  # (channels, height, width) or (features,)
+
+
+def mlp(shape: Shape, width: int, last_relu: bool) -> Backbone:
+    layers: list[nn.Module] = [nn.Flatten()]
+    for inputs, outputs in pairwise([math.prod(shape), width, width, width]):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return Backbone(nn.Sequential(*(layers if last_relu else layers[:-1])), width)
+
+
+def cnn(shape: Shape, base: int) -> Backbone:
+    """At base 64, the DUQ paper's network for FashionMNIST."""
+    channels, height, width = shape
+    if min(height, width) < 8:
+        raise BadInput(f"The CNNs need images of 8 pixels a side or more, not {height}×{width}.")
+    layers: list[nn.Module] = []
+    for block, outputs in enumerate([base, 2 * base, 2 * base]):
+        # The paper leaves the last block unpadded, which tiny images have no room for.
+        padding = int(block < 2 or min(height, width) < 4)
+        # Pooling first gives what ReLU first would, from a quarter of the values.
+        layers += [
+            nn.Conv2d(channels, outputs, 3, padding=padding),
+            nn.BatchNorm2d(outputs),
+            nn.MaxPool2d(2),
+            nn.ReLU(),
+        ]
+        channels, height, width = outputs, height // 2 + padding - 1, width // 2 + padding - 1
+    layers += [nn.Flatten(), nn.Linear(channels * height * width, 4 * base), nn.ReLU()]
+    return Backbone(nn.Sequential(*layers), 4 * base)
+
+
+def resnet18(shape: Shape) -> Backbone:
+    """ResNet-18 for small images: a 3×3 stem and no max pool."""
+    import torchvision  # which takes seconds
+
+    network = torchvision.models.resnet18()
+    network.conv1 = nn.Conv2d(shape[0], 64, 3, padding=1, bias=False)
+    network.maxpool = network.fc = nn.Identity()
+    return Backbone(network, 512)
+
+
+FOR_FEATURES: dict[str, Callable[[Shape], Backbone]] = {
+    "mlp": partial(mlp, width=64, last_relu=True),
+    "paper-mlp": partial(mlp, width=20, last_relu=False),
+}
+BUILT_IN: dict[str, Callable[[Shape], Backbone]] = {
+    **FOR_FEATURES,
+    "small-cnn": partial(cnn, base=32),
+    "paper-cnn": partial(cnn, base=64),
+    "paper-resnet18": resnet18,
+}
+
+
+class Architecture(BaseModel):
+    """Enough to rebuild a benchmark's network, without its weights."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    shape: Shape
+    classes: int
+    frozen_width: int | None = None
+    """Set when the network is a frozen encoder, whose features are the methods' inputs."""
+
+    def network(self, pretrained: bool = False) -> Backbone:
+        if self.name in BUILT_IN:
+            return BUILT_IN[self.name](self.shape)
+        from uqbench import timm_networks  # which takes seconds
+
+        return timm_networks.backbone(self.name, self.shape, pretrained)
+
+    def backbone(self, pretrained: bool = False) -> Backbone:
+        """The part that a method builds on and trains."""
+        if self.frozen_width is not None:
+            return Backbone(nn.Identity(), self.frozen_width)
+        return self.network(pretrained)
