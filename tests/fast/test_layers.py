@@ -41,8 +41,6 @@ LAYERS = {
         lambda x: functional.max_pool2d(x, 3, 2, 1, ceil_mode=True),
         [(2, 2, 6, 5)],
     ),
-    "relu": (lambda x: functional.relu(x), [(2, 2, 3, 3)]),
-    "relu in place": (lambda x: functional.relu(x * 2, inplace=True), [(2, 2, 3, 3)]),
     "hard sigmoid": (lambda x: functional.hardsigmoid(x * 3, inplace=True), [(2, 2, 3, 3)]),
     "attention": (lambda q, k, v: attend(q, k, v, scale=0.3), [(1, 2, 4, 3)] * 3),
     "attention of one tensor": (lambda x: attend(x, x, x, CAUSAL), [(1, 2, 4, 3)]),

@@ -11,6 +11,9 @@ from uqbench.fast.wanted import wanted_gradients
 
 Pair = int | Sequence[int]
 
+# oneDNN's input gradient vectorises over input channels, which grey images cannot fill.
+MOST_CHANNELS_FOR_PRODUCT = 1
+
 
 class Geometry(NamedTuple):
     stride: tuple[int, int]
@@ -83,8 +86,8 @@ class InputGradient(torch.autograd.Function):
     ) -> Tensor:
         context.save_for_backward(gradient, weight)
         context.geometry = geometry
-        if inputs.shape[1] == 1 and inputs.is_cpu:
-            return _one_channel_gradient(gradient, inputs, weight, geometry)
+        if inputs.is_cpu and inputs.shape[1] <= MOST_CHANNELS_FOR_PRODUCT and geometry.groups == 1:
+            return _input_gradient_as_product(gradient, inputs, weight, geometry)
         return _gradients(gradient, inputs, weight, geometry, [True, False, False])[0]
 
     @staticmethod
@@ -112,11 +115,11 @@ def _gradients(
     return [result if want else None for result, want in zip(results, wanted, strict=True)]
 
 
-def _one_channel_gradient(
+def _input_gradient_as_product(
     gradient: Tensor, inputs: Tensor, weight: Tensor, geometry: Geometry
 ) -> Tensor:
-    """oneDNN's kernel vectorises over input channels, so for grey images a product is faster."""
-    patches = weight.flatten(1).T @ gradient.flatten(2)  # (batch, taps, positions)
+    taps = weight.flatten(1).T[:, :, None, None]
+    patches = torch.conv2d(gradient, taps).flatten(2)  # (batch, taps, positions)
     stride, padding, dilation, _ = geometry
     return functional.fold(patches, inputs.shape[2:], weight.shape[2:], dilation, padding, stride)
 

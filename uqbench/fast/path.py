@@ -27,7 +27,6 @@ FOR_INPUT_GRADIENTS: Replacements = FOR_GRADIENTS | {
     torch.conv2d: convolution.conv2d,
     functional.batch_norm: batch_norm.batch_norm,
     functional.max_pool2d: pooling.max_pool2d,
-    functional.relu: activations.relu,
 }
 # Watching calls costs microseconds each, which a small MLP would feel and not win back.
 LAYERS_THAT_GAIN = (nn.Conv2d, nn.Hardsigmoid, nn.MultiheadAttention)
