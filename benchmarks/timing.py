@@ -1,0 +1,106 @@
+"""Time rival pieces of work in turns, each in a process of its own.
+
+Turns expose all sides to the same drift in the machine's speed. Separate processes keep one
+side's allocator settings from another, and give each its own peak memory.
+"""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import torch
+
+Work = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Side:
+    label: str
+    prepare: Callable[[], Work]
+    """Runs once in the side's process, off the clock, and returns the work to time."""
+    target: float | None = None
+    units: int = 1
+    """How many steps one call makes, if its time is to be given per step."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The first side is the reference for the others."""
+
+    title: str
+    sides: list[Side]
+    rounds: int
+    warm_ups: int = 1
+    speed_up: bool = False
+    """If set, ratios and targets say how many times faster. Otherwise, how many times as long."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    side: Side
+    seconds: list[float]
+    ratios: list[float]
+    """To the reference's time in the same round."""
+    peak_bytes: int
+
+
+def measure(comparison: Comparison) -> list[Measurement]:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["uqbench.benchmarks.workloads"])  # import torch only once
+    sides = comparison.sides
+    seconds: list[list[float]] = [[] for _ in sides]
+    with ExitStack() as stack:
+        workers = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in sides]
+        for worker, side in zip(workers, sides, strict=True):
+            worker.submit(_prepare, side.prepare, comparison.warm_ups).result()
+        turns = list(zip(workers, sides, seconds, strict=True))
+        for _ in range(comparison.rounds):
+            for worker, side, times in turns:
+                times.append(worker.submit(_time).result() / side.units)
+            turns.reverse()
+        peaks = [worker.submit(_finish).result() for worker in workers]
+    power = -1 if comparison.speed_up else 1
+    return [
+        Measurement(
+            side, times, [(a / b) ** power for a, b in zip(times, seconds[0], strict=True)], peak
+        )
+        for side, times, peak in zip(sides, seconds, peaks, strict=True)
+    ]
+
+
+def misses_target(comparison: Comparison, measurement: Measurement) -> bool:
+    ratio, target = statistics.median(measurement.ratios), measurement.side.target
+    return target is not None and (ratio < target if comparison.speed_up else ratio > target)
+
+
+_work: list[Work] = []  # in a side's process: its one piece of work
+
+
+def _prepare(prepare: Callable[[], Work], warm_ups: int) -> None:
+    torch.manual_seed(0)
+    _work.append(prepare())
+    for _ in range(warm_ups):
+        _time()
+
+
+def _time() -> float:
+    start = time.perf_counter()
+    _work[0]()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def _finish() -> int:
+    """Let go of the work, and give the peak memory: the GPU's if one was used."""
+    _work.clear()
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated()
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
