@@ -139,6 +139,7 @@ def test_groups_come_from_file_names(tmp_path):
 
     assert groups(r"^p(\d+)_") == ["1", "1", "2"]
     assert groups("p1", labelled=False) == ["p1", "p1", "b/p2_1.png"]
+    assert groups("p", labelled=False) is None
     with pytest.raises(BadInput, match=r"b/p2_1\.png"):
         groups("p1")
     with pytest.raises(BadInput, match="no regular expression"):

@@ -59,6 +59,10 @@ class Loaded:
     fingerprint: str | None = None
 
 
+class UnreadableInputs(BadInput):
+    """Lists every input of a source that cannot be read."""
+
+
 class Source:
     """A user's data, listed but not yet loaded."""
 
@@ -72,6 +76,10 @@ class Source:
         self.notes = list(notes)
         self.ids = catalogue.ids
         self._groups = catalogue.groups
+        if not request.labelled and len(set(self._groups or ())) == 1:
+            # A pattern made for the training files may take just "IMG" from a camera's names.
+            self.notes.append(f"{self.name}: all inputs have the same group, so they count singly.")
+            self._groups = None
         self._loaded: dict[Geometry | None, dict[str, Data]] = {}
         splits = ["test"] * len(self.ids)
         if request.labelled:
@@ -128,7 +136,7 @@ class Source:
             for position, reason in part.failures.items()
         ]
         if failures and not self.request.skip_bad:
-            raise BadInput(
+            raise UnreadableInputs(
                 f"{len(failures):,} of the {self.noun} in {self.request.path} cannot be read:\n  "
                 + "\n  ".join(failures)
                 + "\nRepair or remove them, or pass --skip-bad to go on without them."

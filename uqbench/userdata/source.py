@@ -1,16 +1,17 @@
 """Opens whatever `--train` or `--ood` names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from uqbench.data.preprocessing import Geometry
 from uqbench.errors import BadInput
 from uqbench.userdata import tables
 from uqbench.userdata.archives import open_archive
-from uqbench.userdata.catalogue import Request, Source
+from uqbench.userdata.catalogue import Request, Source, UnreadableInputs
 from uqbench.userdata.folders import open_folder
 from uqbench.userdata.sheets import open_sheet
 
-__all__ = ["Source", "open_source"]
+__all__ = ["Source", "load_together", "open_source"]
 
 
 def open_source(
@@ -39,3 +40,15 @@ def open_source(
     if path.suffix.lower() == ".npz":
         return open_archive(request)
     raise BadInput(f"{path} is not a folder of images, a .csv or .tsv table, or an .npz archive.")
+
+
+def load_together(sources: Iterable[Source], geometry: Geometry | None) -> None:
+    """Read several sources, so that one error lists the bad inputs of them all."""
+    lists = []
+    for source in sources:
+        try:
+            source.load(source.splits[0], geometry)
+        except UnreadableInputs as error:
+            lists.append(str(error))
+    if lists:
+        raise UnreadableInputs("\n".join(lists))
