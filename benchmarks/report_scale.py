@@ -7,6 +7,7 @@ a user's command would. Exits with 1 if the report takes a minute, 2 GB or a pag
 """
 
 import argparse
+import contextlib
 import io
 import multiprocessing
 import resource
@@ -22,6 +23,7 @@ import pandas as pd
 from PIL import Image
 from scipy.special import expit
 
+from uqbench.report import publish
 from uqbench.runs.record import (
     BenchmarkRecord,
     MethodRecord,
@@ -143,8 +145,6 @@ def _record(
 
 
 def _prepare(folder: Path) -> None:
-    from uqbench.report import publish
-
     separations = {f"method-{number + 1:02}": 0.9 + 0.1 * number for number in range(15)}
     ood = {"close": 10_000, "distant": 15_000}
     run = synthetic_run(separations, range(5), 25_000, ood, image_side=64)
@@ -154,10 +154,10 @@ def _prepare(folder: Path) -> None:
 
 
 def _report(folder: Path) -> None:
-    from uqbench.report import publish
-    from uqbench.runs.folder import load_run
+    from uqbench.cli.reports import report
 
-    publish(load_run(folder / "run"), folder / "report")
+    with contextlib.redirect_stdout(io.StringIO()):
+        report([folder / "run"], folder / "report")
 
 
 def _peak_bytes(step: Callable[[Path], None], folder: Path) -> int:

@@ -4,6 +4,7 @@
 """
 
 from collections import defaultdict
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -167,7 +168,7 @@ def equal_methods(methods, seeds, deviation, runs, count=500, shift=1.6):
             for low, high in (interval(each, sampling) for each in found.values()):
                 covered[metric].append(low <= truth[metric] <= high)
             false[metric].append(any(x.significant for x in compare(found, sampling).values()))
-    return {metric: (np.mean(covered[metric]), np.mean(false[metric])) for metric in truth}
+    return {metric: (fmean(covered[metric]), fmean(false[metric])) for metric in truth}
 
 
 @pytest.mark.slow
@@ -188,6 +189,13 @@ def test_intervals_cover_the_truth_and_equal_methods_tie(methods, seeds, deviati
 
 
 @pytest.mark.slow
+def test_they_also_hold_on_small_sets_near_a_perfect_score():
+    rates = equal_methods(4, 3, 0.01, runs=600, count=100, shift=3.3)
+    print(f"\n100 inputs a side, AUROC 0.99: (covered, false) {rates}")
+    assert all(covered >= 0.92 and false <= 0.07 for covered, false in rates.values())
+
+
+@pytest.mark.slow
 def test_a_gap_of_five_points_is_found():
     random, sampling, runs = np.random.default_rng(0), independent(10_000, 10_000), 200
     found = []
@@ -197,3 +205,23 @@ def test_a_gap_of_five_points_is_found():
         found.append([pairs["0", other].low > 0 for other in "123"])
     print(f"\nGap found: {np.mean(found):.1%} of pairs, all three in {np.all(found, 1).mean():.1%}")
     assert np.all(found, axis=1).mean() >= 0.95
+
+
+@pytest.mark.slow
+def test_few_seeds_miss_small_gaps_and_rare_failures():
+    random, sampling = np.random.default_rng(0), independent(2000)
+
+    def measured(values):
+        return Measurement(dict(enumerate(values)), np.zeros(2000))
+
+    power = {}
+    for seeds in (3, 5, 10):
+        runs = random.normal([[0.87], [0.85], [0.85], [0.85]], 0.007, (400, 4, seeds))
+        pairs = (compare(dict(enumerate(map(measured, run))), sampling) for run in runs)
+        power[seeds] = float(np.mean([each[0, 1].significant for each in pairs]))
+    runs = random.normal(0.9, 0.007, (1000, 5)) - 0.2 * (random.random((1000, 5)) < 0.1)
+    bounds = np.array([interval(measured(run), sampling) for run in runs])
+    covered = ((bounds[:, 0] <= 0.88) & (bounds[:, 1] >= 0.88)).mean()
+    print(f"\nA gap of 0.02 found, by seeds: {power}. Covered with rare failures: {covered:.0%}")
+    assert power[3] < 0.2 < power[5] < 0.9 < power[10]
+    assert covered < 0.8

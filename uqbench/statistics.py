@@ -137,8 +137,6 @@ def _seed_term(spreads: list[np.ndarray], alpha: float) -> float:
 
 def _seeds_needed(gap: float, spreads: list[np.ndarray], test_term: float, alpha: float) -> float:
     """The fewest seeds that would show this gap four times in five, were it and its spread true."""
-    if gap**2 <= test_term:
-        return np.inf
     have = min(len(values) for values in spreads)
     if have < 2:
         return np.nan

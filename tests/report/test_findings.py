@@ -30,7 +30,7 @@ def test_a_clear_lead_is_called_real_and_priced():
 def test_a_tie_is_bold_and_gets_the_seeds_that_would_settle_it():
     run = synthetic_run({"weak": -1, "close": 1.9, "strong": 2}, [0, 1], 5000)
     assert bold(run, "noise auroc") == ["close", "strong"]
-    assert re.search(r"not established: close cannot be told .* About \d+ seeds", summary(run))
+    assert re.search(r"close cannot be told .* not established. About \d+ seeds", summary(run))
 
 
 def test_one_seed_names_no_winner():
@@ -64,7 +64,7 @@ def test_near_and_far_sets_are_grouped_with_their_means():
 def test_reversed_scores_keep_their_auroc_and_get_a_warning():
     view = View(synthetic_run({"reversed": -4, "guessing": 0}), "toy")
     (warning,) = notices(view)
-    assert warning.text.startswith("reversed: AUROC is clearly under 0.5")
+    assert "under 0.5 against noise for reversed" in warning.text and "guessing" not in warning.text
     assert detection(view).rows[0].cells[1].value < 0.01
 
 

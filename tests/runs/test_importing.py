@@ -30,6 +30,7 @@ def test_uncertainty_alone_in_any_order_gives_the_detection_metrics(load):
     expected = {key: value for key, value in values(LIKE).items() if key[:2] == (0, "noise")}
     assert values(load(NEEDED.sample(frac=1, random_state=0))) == expected
     assert values(load(NEEDED.rename(columns=str.upper), sep=";", decimal=",")) == expected
+    assert values(load(NEEDED.replace({"toy": "Toy", "noise": "NOISE"}))) == expected
 
 
 @pytest.mark.parametrize("by_name", [False, True])

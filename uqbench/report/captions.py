@@ -6,16 +6,16 @@ MAP_SEEDS = 3
 _GREY = " Any pale grey curves are the methods of the other panels."
 
 CAPTIONS = {
-    "auroc": (
-        "AUROC",
-        "The large marker is the mean, the bar its 95% interval, and each small tick one seed.",
-    ),
     "maps": (
         "Uncertainty maps",
         "Bright is certain and dark is uncertain. So that methods compare, each is measured "
-        "against its own ID test inputs: inside the white line a point is accepted at the "
-        "threshold that keeps 95% of them. A good map is bright only near the training points. "
+        "against its own ID test inputs: the white line is the threshold that keeps 95% of them. "
+        "A good map is bright only near the training points. "
         f"Up to {MAP_SEEDS} seeds are shown.",
+    ),
+    "auroc": (
+        "AUROC",
+        "The large marker is the mean, the bar its 95% interval, and each small tick one seed.",
     ),
     "rejection": (
         "Rejection curves",
@@ -43,6 +43,6 @@ CAPTIONS = {
     "training": (
         "Training curves",
         "Means over seeds and members, with their range. Methods that share a network share a "
-        "curve. Losses of different kinds do not compare.",
+        "curve, and (+n) counts the others. Losses of different kinds do not compare.",
     ),
 }

@@ -26,11 +26,13 @@ def findings(view: View) -> list[str]:
     estimate = view.estimate(leader, measure)
     figure = f"{estimate.mean:.3f} (95% interval {estimate.low:.3f}–{estimate.high:.3f})"
     verb = "leads" if ranking[1:] else "is the only method ranked"
-    sentences = [f"{leader} {verb} in {measure_name(view, measure)}, with {figure}."]
+    ties = view.best(measure)[1:]
+    doubt = f", but {listed(ties)} cannot be told from it" if ties else ""
+    sentences = [f"{leader} {verb} in {measure_name(view, measure)}, with {figure}{doubt}."]
     if auxiliary := view.record.methods[leader].auxiliary:
         sentences.append(f"It also trained on outliers from {auxiliary}.")
     if measure != ACCURACY and estimate.low <= 0.5:
-        sentences.append("That is not clearly better than guessing.")
+        sentences.append("Its AUROC is not clearly better than guessing.")
     sentences += _verdict(view, ranking, measure)
     if measure.metric == MEAN_AUROC:
         sentences += [
@@ -56,26 +58,27 @@ def _verdict(view: View, ranking: list[str], measure: Measure) -> list[str]:
         who = "" if single == ranking else f" for {listed(single)}"
         sentences.append(
             f"With one seed{who}, intervals cover the test sets only, and no winner across "
-            "trainings can be named."
+            "trainings can be named. That takes about 5 seeds, or more for a small gap."
         )
-    if not others:
-        return sentences
-    if not ties:
+    elif ties:
+        sentences.append("The lead is not established.")
+    if others and not ties:
         gap = view.difference(leader, others[0], measure)
-        by = f"{abs(gap.difference):.3f} ({signed(gap.low)} to {signed(gap.high)})"
-        opening = "Among these trained models it" if single else "The lead is real: it"
+        by = f"{gap.difference:.3f} ({signed(gap.low)} to {signed(gap.high)})"
+        opening = f"Among these trained models, {leader}" if single else "The lead is real: it"
         closest = f"every other method, and the closest, {others[0]}," if others[1:] else others[0]
-        return [*sentences, f"{opening} beats {closest} by {by}."]
-    opening = "Even among these trained models," if single else "The lead is not established:"
-    sentences.append(f"{opening} {listed(ties)} cannot be told from it.")
+        sentences.append(f"{opening} beats {closest} by {by}.")
     needs = {other: view.difference(leader, other, measure).seeds_needed for other in ties}
     if within_reach := [other for other in ties if math.isfinite(needs[other])]:
         seeds = max(needs[other] for other in within_reach)
         whom = "" if within_reach == ties else f" against {listed(within_reach)}"
         sentences.append(f"About {seeds:.0f} seeds would settle it{whom}.")
     if beyond := [other for other in ties if math.isinf(needs[other])]:
-        whom = "" if beyond == ties else f" against {listed(beyond)}"
-        sentences.append(f"Even {MOST_SEEDS} seeds would not settle it{whom} on these test sets.")
+        whom = "" if beyond == ties else f" to {listed(beyond)}"
+        sentences.append(
+            f"The gap{whom} is so small that settling it would take over {MOST_SEEDS} seeds or "
+            "larger test sets."
+        )
     return sentences
 
 
@@ -98,23 +101,20 @@ def _price(view: View, leader: str, ranking: list[str], measure: Measure) -> lis
 
 
 def notices(view: View) -> list[Notice]:
-    """A benchmark's problems, and a warning for each method that ranks inputs the wrong way."""
+    """A benchmark's problems, and a warning about methods that rank inputs the wrong way."""
     found = _notices([each for each in view.run.record.problems if each.benchmark == view.name])
-    for label in view.methods:
-        estimates = {name: view.estimate(label, Measure("auroc", name)) for name in view.ood}
-        below = [
-            f"{name} ({estimate.mean:.3f})"
-            for name, estimate in estimates.items()
-            if estimate and estimate.high < 0.5
-        ]
-        if below:
-            text = (
-                f"{label}: AUROC is clearly under 0.5 against {listed(below)}, so it trusts those "
-                "inputs more than ID ones. Classifiers can truly be most certain far from their "
-                "data; a method that returns confidence for uncertainty looks the same. "
-                "Scores are never flipped."
-            )
-            found.append(Notice("Warning", text))
+    cases = []
+    for name in view.ood:
+        estimates = {label: view.estimate(label, Measure("auroc", name)) for label in view.methods}
+        below = [f"{label} ({x.mean:.3f})" for label, x in estimates.items() if x and x.high < 0.5]
+        cases += [f"against {name} for {listed(below, len(below))}"] if below else []
+    if cases:
+        text = (
+            f"AUROC is clearly under 0.5 {', and '.join(cases)}: those OoD inputs are trusted more "
+            "than ID ones. A classifier can truly be most certain far from its data, but a method "
+            "that returns confidence for uncertainty looks the same. Scores are never flipped."
+        )
+        found.append(Notice("Warning", text))
     return found
 
 

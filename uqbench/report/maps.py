@@ -28,6 +28,9 @@ def uncertainty(view: View, styles: dict[str, Style]) -> Sheet | None:
         return None
     most = max(map(len, seeds.values()))
     columns = MAP_SEEDS if most == MAP_SEEDS else 4
+    if most > 1 and len(jobs) == most * len(seeds) and 1 < len(seeds) <= 4:
+        columns = len(seeds)  # a row for each seed, which suits a page better
+        jobs = [(label, own[row]) for row in range(most) for label, own in seeds.items()]
     cell = Cell(2.6, 2.75, left=0.12, right=0.12, top=0.3, bottom=0.28, columns=columns)
     sheet = Sheet(len(jobs), cell, footer=0.62)
     shades = sns.color_palette("cividis", as_cmap=True)([1.0, 0.86, 0.7, 0.42, 0.24, 0.0])

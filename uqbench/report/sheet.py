@@ -24,6 +24,7 @@ DPI = 200
 LEGEND_ROW = 0.165
 """In inches, like every length here."""
 GREY = "#59616b"
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 Item = TypeVar("Item")
 
@@ -131,4 +132,12 @@ def logarithmic(axes: Axes, which: str, low: float, high: float) -> None:
     else:
         axis.set_major_locator(LogLocator(numticks=5))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}"))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, powers=high / low > 1e5)))
+
+
+def _tick(value: float, powers: bool) -> str:
+    if value <= 0 or (1e-3 <= value < 1e5 and not powers):
+        return f"{value:g}"
+    digits, exponent = f"{value:.2e}".split("e")
+    factor = "" if float(digits) == 1 else f"{float(digits):g}×"
+    return f"{factor}10{str(int(exponent)).translate(_SUPERSCRIPTS)}"

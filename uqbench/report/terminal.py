@@ -14,7 +14,7 @@ from uqbench.runs.run import Run
 
 _PLAIN = str.maketrans({"–": "-", "−": "-", "×": "x", "↑": "", "↓": ""})
 _WIDEST_LABEL = 24
-_WIDEST_HEADING = 13
+_WIDEST_HEADING = 16
 
 
 def print_summary(run: Run, benchmarks: list[str] | None = None) -> None:

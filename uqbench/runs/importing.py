@@ -54,11 +54,9 @@ def imported_run(path: Path, like: Run, label: str, command: str) -> Run:
     )
     record = RunRecord(name=label, provenance=[source])
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS}
-    names = {_key(name): name for name in like.record.benchmarks}
-    given = _keys(table["benchmark"])
-    _require_known(table, given, list(names), "benchmark")
-    for key, name in names.items():
-        if not (chosen := (given == key).to_numpy(bool)).any():
+    given = _positions(table, "benchmark", list(like.record.benchmarks))
+    for position, name in enumerate(like.record.benchmarks):
+        if not (chosen := given == position).any():
             reason = f"{path.name} has no scores for this benchmark."
             record.problems.append(
                 Problem(kind="skipped", benchmark=name, method=label, reason=reason)
@@ -87,8 +85,9 @@ def imported_run(path: Path, like: Run, label: str, command: str) -> Run:
 def _aligned(rows: pd.DataFrame, inputs: pd.DataFrame, where: str) -> pd.DataFrame:
     """The rows in the order of the inputs."""
     path = rows.attrs["path"]
-    wanted, given = ([_keys(each["dataset"]), _keys(each["id"])] for each in (inputs, rows))
-    _require_known(rows, given[0], list(wanted[0].unique()), "dataset")
+    sets, names = pd.factorize(inputs["dataset"])
+    wanted = [sets, _keys(inputs["id"])]
+    given = [_positions(rows, "dataset", list(names)), _keys(rows["id"])]
     if not pd.MultiIndex.from_arrays(wanted).is_unique:  # one data set is both ID and OoD
         sides = rows["is_ood"].str.lower().map(_TRUTH) if "is_ood" in rows else None
         if sides is None or sides.isna().any():
@@ -108,7 +107,7 @@ def _aligned(rows: pd.DataFrame, inputs: pd.DataFrame, where: str) -> pd.DataFra
         return f"{table['id'].iloc[0]!r} of {table['dataset'].iloc[0]!r}"
 
     if len(strangers := rows[positions < 0]):
-        example = inputs[(wanted[0] == given[0][strangers.index[0]]).to_numpy(bool)]["id"].iloc[0]
+        example = inputs["id"][sets == given[0][positions < 0][0]].iloc[0]
         raise BadInput(
             f"{path}, line {strangers.index[0]}: the id {named(strangers)} is no test input of "
             f"{where} (rows like it: {len(strangers):,}). Ids look like {example!r}; "
@@ -137,9 +136,7 @@ def _outputs(
     given = {name for name in _OPTIONAL if name in own and (own[name] != "").any()}
     prediction, confidence = np.full(len(inputs), NO_PREDICTION), np.full(len(inputs), np.nan)
     if "predicted_class" in given:
-        classes = {_key(name): number for number, name in enumerate(benchmark.classes)}
-        _require_known(own, _keys(own["predicted_class"]), list(classes), "predicted_class")
-        prediction[inside] = _keys(own["predicted_class"]).map(classes)
+        prediction[inside] = _positions(own, "predicted_class", benchmark.classes)
     elif "prediction" in given:
         if (
             own["prediction"].isin(benchmark.classes).all()
@@ -179,16 +176,18 @@ def _require(table: pd.DataFrame, column: str, valid: np.ndarray, expected: str)
         )
 
 
-def _require_known(table: pd.DataFrame, given: pd.Series, valid: list[str], column: str) -> None:
-    if len(wrong := given[~given.isin(valid)]):
+def _positions(table: pd.DataFrame, column: str, valid: list[str]) -> np.ndarray:
+    """Where each cell is among the valid names. Letter case counts only if it tells two apart."""
+    known, given = _keys(pd.Series(valid)), _keys(table[column])
+    if known.str.lower().is_unique:
+        known, given = known.str.lower(), given.str.lower()
+    positions = given.map(dict(zip(known, range(len(valid)), strict=True)))
+    if len(wrong := table[column][positions.isna()]):
         error = unknown(column, wrong.iloc[0], valid)
         raise BadInput(f"{table.attrs['path']}, line {wrong.index[0]}: {error}")
+    return positions.to_numpy(int)
 
 
 def _keys(texts: pd.Series) -> pd.Series:
     """Text as it is compared: the reader strips cells, and macOS decomposes accents in paths."""
     return texts.astype(str).str.strip().str.normalize("NFC")
-
-
-def _key(text: str) -> str:
-    return _keys(pd.Series([text]))[0]
