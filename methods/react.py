@@ -1,0 +1,33 @@
+"""ReAct: rectified activations."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from uqbench import Outputs, PostHoc
+
+
+class ReAct(PostHoc):
+    """The energy of the logits, once unusually large features are clipped.
+
+        −log Σ_c exp(w_c · min(f, t) + b_c)
+
+    The threshold t is one quantile of all entries of the training features, where the authors'
+    code takes about 2,000 validation images. The prediction is the unclipped classifier's.
+    """
+
+    name = "react"
+    paper = "Sun et al. 2021, arXiv:2111.12797"
+    needs = ("logits", "last_layer")
+
+    quantile: Annotated[float, Field(gt=0, le=1)] = 0.9
+
+    def fit(self, train: Outputs) -> None:
+        # torch.quantile refuses more than 2**24 entries.
+        self.threshold = float(np.quantile(train.features.cpu().numpy(), self.quantile))
+
+    def uncertainty(self, outputs: Outputs) -> Tensor:
+        logits = self.last_layer(outputs.features.clamp_max(self.threshold))
+        return -logits.double().logsumexp(dim=1)

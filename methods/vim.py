@@ -1,0 +1,55 @@
+"""ViM: virtual-logit matching."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from uqbench import BadInput, Outputs, PostHoc
+
+from .mahalanobis import CHUNK
+
+
+class ViM(PostHoc):
+    """The size of the features outside their principal subspace, plus the energy of the logits z.
+
+        α ‖Rᵀ (f − o)‖ − log Σ_c exp(z_c)
+
+    The origin o = −W⁺b comes from the last layer. R spans what the D leading eigenvectors of the
+    training features' second moment about o leave out. α makes the first term as large, on
+    average over the training data, as the largest logit.
+
+    The authors take D = 512 or 1,000 for wide networks. By default D is half the features' rank,
+    so that narrow networks, dead units and small data sets leave a residual. α is kept positive.
+    """
+
+    name = "vim"
+    paper = "Wang et al. 2022, arXiv:2203.10807"
+    needs = ("logits", "last_layer")
+
+    dimension: PositiveInt | None = None  # D
+
+    def fit(self, train: Outputs) -> None:
+        layer, chunks = self.last_layer, train.features.split(CHUNK)
+        self.origin = -torch.linalg.pinv(layer.weight.double()) @ layer.bias.double()
+        width = len(self.origin)
+        moment = self.origin.new_zeros(width, width)
+        for rows in chunks:
+            centred = rows.double() - self.origin
+            moment += centred.T @ centred
+        sizes, directions = torch.linalg.eigh(moment)  # in rising order
+        rank = int((sizes > 1e-12 * sizes[-1]).sum())
+        if self.dimension is not None and self.dimension >= rank:
+            raise BadInput(
+                f"vim's dimension, {self.dimension}, leaves no residual: the training features "
+                f"span only {rank} dimensions."
+            )
+        self.residual_space = directions[:, : width - (self.dimension or rank // 2)]
+        typical = torch.cat([self.residuals(rows) for rows in chunks]).mean()
+        self.scale = train.logits.amax(dim=1).double().mean().abs() / typical.clamp_min(1e-30)
+
+    def uncertainty(self, outputs: Outputs) -> Tensor:
+        virtual_logit = self.scale * self.residuals(outputs.features)
+        return virtual_logit - outputs.logits.double().logsumexp(dim=1)
+
+    def residuals(self, features: Tensor) -> Tensor:
+        return ((features.double() - self.origin) @ self.residual_space).norm(dim=1)
