@@ -55,14 +55,22 @@ def test_transparency_becomes_white(tmp_path):
 @pytest.mark.parametrize("source", [(37, 91), (90, 41), (32, 32), (9, 14)])
 @pytest.mark.parametrize("target", [(32, 32), (24, 40)])
 @pytest.mark.parametrize("fraction", [0.875, 0.95, 1.0, 1.15])
-def test_cropping_equals_timms_transform(source, target, fraction):
+@pytest.mark.parametrize("mode", ["crop", "squash"])
+def test_resizing_equals_timms_transform(source, target, fraction, mode):
     from timm.data import create_transform
 
     image = Image.fromarray(noise(*source, 3))
     options = {"interpolation": "bicubic"}
-    theirs = create_transform((3, *target), crop_pct=fraction, normalize=False, **options)(image)
+    theirs = create_transform(
+        (3, *target), crop_pct=fraction, crop_mode=mode, normalize=False, **options
+    )(image)
     geometry = Geometry(
-        height=target[0], width=target[1], channels=3, crop_fraction=fraction, **options
+        height=target[0],
+        width=target[1],
+        channels=3,
+        crop_fraction=fraction,
+        resize=mode,
+        **options,
     )
     np.testing.assert_array_equal(conform(image, geometry), theirs.permute(1, 2, 0))
 

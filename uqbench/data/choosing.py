@@ -65,16 +65,15 @@ def choose_geometry(spec: Benchmark, network: Network, native: tuple[int, ...]) 
         height, width, channels = native
         if max(height, width) > network.largest_side:
             height = width = min(height, width, network.largest_side)
-    resize = spec.resize or {"squash": "squash", "border": "pad"}.get(
-        own.get("crop_mode", ""), "crop"
-    )
+    own_resize = {"squash": "squash", "border": "pad"}.get(own.get("crop_mode", ""), "crop")
+    resize = spec.resize or own_resize
     return Geometry.model_validate(
         {
             "height": spec.size or height,
             "width": spec.size or width,
             "channels": channels,
             "resize": resize,
-            "crop_fraction": min(1.0, own.get("crop_pct", 1.0)) if resize == "crop" else 1.0,
+            "crop_fraction": own.get("crop_pct", 1.0) if resize == own_resize else 1.0,
             "interpolation": own.get("interpolation", "bilinear"),
         }
     )

@@ -17,6 +17,7 @@ from uqbench.plugins import Registry
 from uqbench.recipe import Recipe
 from uqbench.saving import state_digest
 from uqbench.suite import Benchmark
+from uqbench.userdata.source import Source, load_together
 
 
 @dataclass
@@ -78,13 +79,17 @@ def prepare(
         raise BadInput(f"`train` takes a whole data set. Write {origin.name!r}.")
     # All names are opened first, so that a misspelt one is found before any download.
     outside = {
-        given: origins.open(given, columns=origin.columns)
+        given: origins.open(
+            given, group=spec.group if given in (spec.ood or []) else None, columns=origin.columns
+        )
         for given in [*(spec.ood or []), spec.validation_ood, spec.auxiliary]
         if given is not None
     }
     native = origin.native_shape()
     network = choosing.choose_network(spec, native)
     geometry = choosing.choose_geometry(spec, network, native)
+    opened = [origin, *(each for each, _ in outside.values())]
+    load_together([each for each in opened if isinstance(each, Source)], geometry)
     inside = split_origin(origin, spec, geometry)
     train = inside.splits["train"]
     preprocessing = choosing.choose_preprocessing(spec, network, geometry, train)
@@ -104,7 +109,7 @@ def prepare(
     if inside.held_out is not None:
         prepared.ood[HELD_OUT] = inside.held_out
     _add_outside_data(prepared, outside, skip_missing)
-    for used in [origin, *(opened for opened, _ in outside.values())]:
+    for used in opened:
         prepared.notes += used.notes
         if isinstance(used, Registered) and used.dataset.credit:
             prepared.credits[used.name] = used.dataset.credit

@@ -19,7 +19,7 @@ class Geometry(BaseModel):
     channels: Literal[1, 3]
     resize: ResizeMode = "crop"
     crop_fraction: float = 1.0
-    """With "crop": the share of the shorter side that is kept, which timm calls `crop_pct`."""
+    """The central share of the resized side that is kept, which timm calls `crop_pct`."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
 
 

@@ -94,13 +94,7 @@ def _eight_bits(image: Image.Image) -> Image.Image:
 def _resized(image: Image.Image, geometry: Geometry) -> Image.Image:
     resample = Image.Resampling[geometry.interpolation.upper()]
     target = (geometry.width, geometry.height)
-    if geometry.resize == "squash":
-        return image.resize(target, resample)
-    if geometry.resize == "pad":
-        scale = min(geometry.width / image.width, geometry.height / image.height)
-        width, height = (max(1, round(side * scale)) for side in image.size)
-    else:
-        width, height = _covering_size(image, geometry)
+    width, height = _resized_size(image, geometry)
     left, top = _offset(width, geometry.width), _offset(height, geometry.height)
     window = (left, top, left + geometry.width, top + geometry.height)
     if width * height > 100 * geometry.width * geometry.height and min(left, top) >= 0:
@@ -111,10 +105,15 @@ def _resized(image: Image.Image, geometry: Geometry) -> Image.Image:
     return image.resize((width, height), resample).crop(window)
 
 
-def _covering_size(image: Image.Image, geometry: Geometry) -> tuple[int, int]:
+def _resized_size(image: Image.Image, geometry: Geometry) -> tuple[int, int]:
     """The size before the centre is cropped, rounded as in timm's evaluation transform."""
     width = math.floor(geometry.width / geometry.crop_fraction)
     height = math.floor(geometry.height / geometry.crop_fraction)
+    if geometry.resize == "squash":
+        return width, height
+    if geometry.resize == "pad":
+        ratio = max(image.width / width, image.height / height)
+        return max(1, round(image.width / ratio)), max(1, round(image.height / ratio))
     if width == height:
         shorter = min(image.size)
         return int(width * image.width / shorter), int(height * image.height / shorter)
@@ -139,8 +138,7 @@ def conform_array(images: np.ndarray, geometry: Geometry) -> np.ndarray:
 def conform_arrays(parts: list[np.ndarray], geometry: Geometry) -> np.ndarray:
     """`conform_array` of several arrays (N, H, W, C), one after the other."""
     shape = (geometry.height, geometry.width, geometry.channels)
-    whole = geometry.resize != "crop" or geometry.crop_fraction == 1
-    if whole and [part.shape[1:] for part in parts] == [shape]:
+    if geometry.crop_fraction == 1 and [part.shape[1:] for part in parts] == [shape]:
         return parts[0]
 
     def rows() -> Iterator[np.ndarray]:
