@@ -1,4 +1,6 @@
 import os
+import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -40,3 +42,44 @@ def real_data(monkeypatch):
         return Path(REAL_DATA)
 
     return require
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write dedented text to a file under the test's folder."""
+
+    def write_file(name, text):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    return write_file
+
+
+@pytest.fixture
+def bench(tmp_path, write, monkeypatch, capsys):
+    """Run a suite's text through the engine, without drawing a report. Gives the `Run`.
+
+    `bench.jobs` then holds the titles of the jobs that were not cached.
+    """
+    import torch
+
+    from uqbench import runner
+    from uqbench.jobs.placement import Placement
+    from uqbench.jobs.plan import Plan, Request
+    from uqbench.suite import read_suite
+
+    monkeypatch.setattr(runner, "publish", lambda run, folder: None)
+    monkeypatch.setattr(runner, "print_summary", lambda *arguments: None)
+
+    def run(text, *, workers=0, threads=None, **request):
+        suite = read_suite(write("suite.toml", text))
+        plan = Plan(Request("test", suite, tmp_path, **request), torch.device("cpu"), threads)
+        placement = Placement("cpu", workers)
+        capsys.readouterr()
+        result = runner.Runner(plan, placement.executor(plan), tmp_path / "out").run(workers > 1)
+        run.jobs = re.findall(r"^\[\d+/\d+\] \w+: (.+?, seed \d+)", capsys.readouterr().err, re.M)
+        return result
+
+    return run

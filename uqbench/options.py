@@ -1,12 +1,13 @@
 """A method's options: the fields of its class that have a type and a default."""
 
 import json
+import math
 from functools import cache
 from typing import Any, ClassVar, get_origin, get_type_hints
 
 from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 
-from uqbench.errors import unknown
+from uqbench.errors import BadInput, unknown
 from uqbench.validation import canonical_key, explain
 
 NOT_OPTIONS = frozenset({"name", "paper", "note", "cost", "needs", "lacks", "requires", "recipe"})
@@ -37,6 +38,8 @@ def resolve_options(method: type, given: dict[str, Any], where: str) -> dict[str
             raise unknown(f"option of {where}:", key, types)
         values[names[canonical_key(key)]] = value
     for name, value in values.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise BadInput(f"The option {name!r} of {where} must be finite, not {value}.")
         try:
             # As JSON, strict typing still takes 1 for 1.0 and a list for a tuple.
             values[name] = types[name].validate_json(json.dumps(value, default=str), strict=True)

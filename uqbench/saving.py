@@ -28,27 +28,25 @@ class Damaged(BadInput):
 def save_state(path: Path, state: object) -> None:
     tensors: dict[str, Tensor] = {}
     layout = json.dumps(_flatten(state, tensors, ""))
-    metadata = {
-        "format": str(FORMAT_VERSION),
-        "layout": layout,
-        "checksum": _checksum(layout, tensors),
-    }
+    # One key, as safetensors writes several in any order, and equal states should be equal files.
+    metadata = {"uqbench": f"{FORMAT_VERSION} {_checksum(layout, tensors)} {layout}"}
     write_bytes(path, safetensors.torch.save(tensors, metadata))
 
 
 def load_state(path: Path, device: torch.device | str = "cpu") -> Any:
     try:
         with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
+            version, _, rest = (file.metadata() or {}).get("uqbench", "").partition(" ")
             # Cloned, since these are views of a mapped file that may be replaced.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (OSError, SafetensorError) as error:
         raise Damaged(f"{path} cannot be read: {error}") from error
-    if metadata.get("format") != str(FORMAT_VERSION):
+    if version != str(FORMAT_VERSION):
         raise Damaged(f"{path} is not in a format that this version of uqbench knows.")
-    if metadata.get("checksum") != _checksum(metadata.get("layout", ""), tensors):
+    checksum, _, layout = rest.partition(" ")
+    if checksum != _checksum(layout, tensors):
         raise Damaged(f"{path} is damaged: it does not match its checksum.")
-    return _rebuild(json.loads(metadata["layout"]), tensors, device)
+    return _rebuild(json.loads(layout), tensors, device)
 
 
 def state_digest(state: object) -> str:

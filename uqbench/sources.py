@@ -17,8 +17,8 @@ from uqbench.storage import digest
 ENGINE = Path(__file__).resolve().parent
 TRAINING_CODE = (
     "data", "fast", "inference.py", "jobs/trained.py", "method.py", "model.py", "networks.py",
-    "options.py", "probabilities.py", "randomness.py", "recipe.py", "timm_networks.py",
-    "training.py", "userdata/checkpoints.py", "userdata/images.py",
+    "options.py", "probabilities.py", "randomness.py", "recipe.py", "saving.py",
+    "timm_networks.py", "training.py", "userdata/checkpoints.py", "userdata/images.py",
 )  # fmt: skip
 SCORING_CODE = (
     "jobs/fitted.py", "jobs/scoring.py", "jobs/tuning.py", "metrics.py", "posthoc.py",

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+from uqbench import BadInput
+from uqbench.data import overlap
+from uqbench.data.prepared import prepare
+from uqbench.plugins import load_registry
+from uqbench.suite import Benchmark
+
+
+@pytest.fixture
+def prepared(tmp_path, monkeypatch):
+    monkeypatch.setenv("UQBENCH_DATA", str(tmp_path))
+    return lambda **keys: prepare("test", Benchmark(**keys), load_registry(), tmp_path)
+
+
+def save(path, images):
+    np.savez(path, images=images, labels=np.arange(len(images)) % 10)
+
+
+def test_held_out_classes_reach_no_split_but_the_ood_set(prepared):
+    benchmark = prepared(train="digits", hold_out=[0, "5"])
+    truth = load_digits().target
+    assert benchmark.classes == list("12346789")
+    for subset in benchmark.splits.values():
+        assert [benchmark.classes[label] for label in subset.labels] == [
+            str(digit) for digit in truth[subset.rows]
+        ]
+    assert set(truth[benchmark.ood["held-out"].rows]) == {0, 5}
+    rows = [row for subset in benchmark.splits.values() for row in subset.rows]
+    assert len(rows) == len(set(rows))
+
+
+def test_the_statistics_are_those_of_the_training_split(prepared):
+    benchmark = prepared(train="digits")
+    train = benchmark.splits["train"]
+    pixels = train.data.inputs[train.rows] / 255
+    assert benchmark.preprocessing.mean == pytest.approx([pixels.mean()])
+    assert benchmark.preprocessing.deviation == pytest.approx([pixels.std()])
+
+
+def test_colour_images_of_another_size_are_converted(prepared, tmp_path):
+    save(tmp_path / "svhn-test.npz", np.full((4, 32, 32, 3), (255, 0, 0), dtype=np.uint8))
+    images = prepared(train="digits", ood=["svhn"]).ood["svhn"].data.inputs
+    assert images.shape == (4, 8, 8, 1)
+    assert set(images.ravel()) == {76}  # 0.299 × 255
+
+
+def test_features_cannot_be_the_ood_set_of_images(prepared):
+    with pytest.raises(BadInput, match="holds 2 features, but digits holds images"):
+        prepared(train="digits", ood=["far-from-moons"])
+
+
+def test_far_points_are_far_from_the_moons(prepared):
+    benchmark = prepared(train="two-moons")
+    far, moons = benchmark.ood["far-from-moons"].data.inputs, benchmark.splits["train"].data.inputs
+    assert len(far) == 1000
+    assert np.linalg.norm(far[:, None] - moons, axis=2).min() > 0.5
+
+
+def test_auxiliary_data_may_not_overlap_a_test_set(prepared, tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (30, 8, 8), dtype=np.uint8)
+    save(tmp_path / "svhn-test.npz", images[:10])
+    save(tmp_path / "svhn-train.npz", images[10:])
+    save(tmp_path / "cifar10-train.npz", images[9:])
+    save(tmp_path / "cifar100-train.npz", images[10:])
+    for auxiliary, message in [("cifar10", "in 1 inputs"), ("svhn", "cannot be both")]:
+        with pytest.raises(BadInput, match=message):
+            overlap.refuse_auxiliary_in_tests(
+                prepared(train="digits", ood="svhn", auxiliary=auxiliary)
+            )
+    overlap.refuse_auxiliary_in_tests(prepared(train="digits", ood="svhn", auxiliary="cifar100"))

@@ -1,0 +1,161 @@
+"""torchvision's real download path, against a server on loopback."""
+
+import gzip
+import hashlib
+import io
+import os
+import pickle
+import socket
+import struct
+import tarfile
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torchvision
+from scipy.io import savemat
+from uqbench.datasets import _files
+
+from uqbench import BadInput, DataUnavailable
+from uqbench.plugins import load_registry
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (10, 28, 28), dtype=np.uint8)
+COLOUR = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), dtype=np.uint8)
+LABELS = np.arange(10, dtype=np.uint8)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *arguments):
+            httpd.requests += 1
+
+    (tmp_path / "served").mkdir()
+    httpd = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "served"))
+    httpd.folder, httpd.data, httpd.requests = tmp_path / "served", tmp_path / "data", 0
+    httpd.url = f"http://127.0.0.1:{httpd.server_port}/"
+    monkeypatch.setenv("UQBENCH_DATA", str(httpd.data))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("UQBENCH_OFFLINE")
+    for name in ("MNIST", "FashionMNIST", "KMNIST"):
+        monkeypatch.setattr(getattr(torchvision.datasets, name), "mirrors", [httpd.url])
+    threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+    yield httpd
+    httpd.shutdown()
+    httpd.server_close()
+
+
+def load(name, split="test"):
+    return load_registry().datasets[name]().load(split)
+
+
+def md5(content):
+    return hashlib.md5(content).hexdigest()
+
+
+def serve_idx(folder, monkeypatch, reader):
+    resources = []
+    for file, _ in reader.resources:
+        array = IMAGES if "images" in file else LABELS
+        header = struct.pack(f">I{array.ndim}I", 0x800 + array.ndim, *array.shape)
+        content = gzip.compress(header + array.tobytes())
+        (folder / file).write_bytes(content)
+        resources.append((file, md5(content)))
+    monkeypatch.setattr(reader, "resources", resources)
+
+
+@pytest.mark.parametrize(
+    ("name", "reader"),
+    [("mnist", "MNIST"), ("fashion-mnist", "FashionMNIST"), ("kmnist", "KMNIST")],
+)
+def test_the_mnist_family_is_downloaded_once(server, monkeypatch, name, reader):
+    serve_idx(server.folder, monkeypatch, getattr(torchvision.datasets, reader))
+    np.testing.assert_array_equal(load(name).inputs, IMAGES)
+    requests = server.requests
+    np.testing.assert_array_equal(load(name, "train").labels, LABELS)
+    assert server.requests == requests > 0
+
+
+def test_cifar_is_downloaded(server, monkeypatch):
+    reader = torchvision.datasets.CIFAR10
+    rows = COLOUR.transpose(0, 3, 1, 2).reshape(10, -1)
+    content = pickle.dumps({"data": rows, "labels": list(range(10)), "label_names": ["a"]})
+    with tarfile.open(server.folder / reader.filename, "w:gz") as archive:
+        member = tarfile.TarInfo(f"{reader.base_folder}/batch")
+        member.size = len(content)
+        archive.addfile(member, io.BytesIO(content))
+    monkeypatch.setattr(reader, "url", server.url + reader.filename)
+    monkeypatch.setattr(reader, "tgz_md5", md5((server.folder / reader.filename).read_bytes()))
+    monkeypatch.setattr(reader, "meta", reader.meta | {"filename": "batch", "md5": md5(content)})
+    for split in ("train_list", "test_list"):
+        monkeypatch.setattr(reader, split, [["batch", md5(content)]])
+    np.testing.assert_array_equal(load("cifar10").inputs, COLOUR)
+    (server.data / reader.base_folder / "batch").write_bytes(content[:-1])
+    with pytest.raises(BadInput, match="is damaged"):
+        load("cifar10")
+
+
+def test_svhn_is_downloaded(server, monkeypatch):
+    file = server.folder / "test_32x32.mat"
+    savemat(file, {"X": COLOUR.transpose(1, 2, 3, 0), "y": LABELS[:, None] + 1})
+    entry = [server.url + file.name, file.name, md5(file.read_bytes())]
+    monkeypatch.setitem(torchvision.datasets.SVHN.split_list, "test", entry)
+    data = load("svhn")
+    np.testing.assert_array_equal(data.inputs, COLOUR)
+    assert data.labels.tolist() == [*range(1, 10), 0]  # SVHN stores the digit 0 as 10
+
+
+def test_notmnist_is_kept_only_if_it_can_be_read(server, monkeypatch):
+    monkeypatch.setattr(load_registry().datasets["notmnist"], "url", server.url + "letters.mat")
+    (server.folder / "letters.mat").write_text("<html>This domain is for sale</html>")
+    with pytest.raises(DataUnavailable, match=r"notmnist-test\.npz"):
+        load("notmnist")
+    arrays = {"images": IMAGES.transpose(1, 2, 0) * 1.0, "labels": LABELS * 1.0}
+    savemat(server.folder / "letters.mat", arrays)
+    np.testing.assert_array_equal(load("notmnist").inputs, IMAGES)
+
+
+def test_a_corrupt_download_leaves_nothing_behind(server, monkeypatch):
+    serve_idx(server.folder, monkeypatch, torchvision.datasets.MNIST)
+    (server.folder / "t10k-labels-idx1-ubyte.gz").write_bytes(b"cut short")
+    with pytest.raises(DataUnavailable, match="could not be downloaded"):
+        load("mnist")
+    assert [path.name for path in server.data.rglob("*") if path.suffix != ".lock"] == []
+
+
+def test_a_silent_server_is_given_up_on(server, monkeypatch):
+    monkeypatch.setattr(_files, "SILENCE_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        mirror = f"http://127.0.0.1:{silent.getsockname()[1]}/"
+        monkeypatch.setattr(torchvision.datasets.MNIST, "mirrors", [mirror])
+        with pytest.raises(DataUnavailable, match="timed out"):
+            load("mnist")
+
+
+def test_offline_unpacks_archives_on_disk_and_asks_no_server(server, monkeypatch):
+    monkeypatch.setenv("UQBENCH_OFFLINE", "1")
+    with pytest.raises(DataUnavailable, match="UQBENCH_OFFLINE"):
+        load("mnist")
+    raw = server.data / "MNIST" / "raw"
+    raw.mkdir(parents=True)
+    serve_idx(raw, monkeypatch, torchvision.datasets.MNIST)
+    np.testing.assert_array_equal(load("mnist").inputs, IMAGES)
+    assert server.requests == 0
+    unpacked = raw / "t10k-images-idx3-ubyte"
+    unpacked.write_bytes(unpacked.read_bytes()[:-9])
+    with pytest.raises(BadInput, match="is damaged"):
+        load("mnist")
+
+
+@pytest.mark.slow
+def test_the_official_mnist_files_pass_the_official_checksums(server):
+    if "UQBENCH_TEST_MNIST" not in os.environ:
+        pytest.skip("needs UQBENCH_TEST_MNIST, a folder with MNIST's four .gz files")
+    for file in Path(os.environ["UQBENCH_TEST_MNIST"]).glob("*.gz"):
+        (server.folder / file.name).symlink_to(file.resolve())
+    data = load("mnist")
+    assert data.inputs.shape == (10_000, 28, 28)
+    assert data.labels[:5].tolist() == [7, 2, 1, 0, 4]

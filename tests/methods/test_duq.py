@@ -1,0 +1,181 @@
+import copy
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from uqbench.methods.duq import DUQ
+
+from uqbench import Backbone, Batch, Query
+from uqbench.fast import fast_path
+from uqbench.networks import Architecture
+
+PAPER = {
+    "loss": "kernel",
+    "centroid_deviation": 1.0,
+    "penalty_every": 1,
+    "penalty_share": 1.0,
+    "penalty_gradient": "exact",
+    "centroid_update": "second-pass",
+}
+
+
+def network(classes=10, seed=0, **options):
+    torch.manual_seed(seed)
+    layers = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Tanh())
+    options = PAPER | {"length_scale": 0.8, "centroid_size": 5, "weight_deviation": 0.5} | options
+    return DUQ(**options).build(Backbone(layers, 6), classes).double()
+
+
+def batch(step=0, count=12, classes=10):
+    generator = torch.Generator().manual_seed(step)
+    inputs = torch.randn(count, 4, dtype=torch.float64, generator=generator)
+    return Batch(inputs, torch.randint(classes, (count,), generator=generator), step)
+
+
+def kernels_by_the_formula(model, inputs):
+    features, scale = model.backbone(inputs), model.options.length_scale
+    columns = [
+        torch.exp(-((features @ weights.T - centroid) ** 2).mean(dim=1) / (2 * scale**2))
+        for weights, centroid in zip(model.weights, model.centroids, strict=True)
+    ]
+    return torch.stack(columns, dim=1)
+
+
+def gradients(model, loss):
+    return torch.cat([g.flatten() for g in torch.autograd.grad(loss, list(model.parameters()))])
+
+
+@pytest.mark.parametrize("loss", ["kernel", "log-kernel"])
+@pytest.mark.parametrize(
+    ("penalty", "formula"),
+    [
+        ("two-sided", lambda norm: (norm - 1) ** 2),
+        ("two-sided-squared", lambda norm: (norm**2 - 1) ** 2),
+        ("one-sided", lambda norm: torch.maximum(norm - 1, torch.zeros_like(norm))),
+    ],
+)
+def test_the_loss_and_its_gradients_follow_the_paper(loss, penalty, formula):
+    model, data = network(loss=loss, penalty=penalty, penalty_weight=0.3), batch()
+    model.backbone.layers[1].weight.data *= 4
+    inputs = data.inputs.clone().requires_grad_()
+    kernels = kernels_by_the_formula(model, inputs)
+    norms = torch.autograd.grad(kernels.sum(), inputs, create_graph=True)[0].norm(dim=1)
+    assert norms.min() < 1 < norms.max()
+    targets = nn.functional.one_hot(data.labels, 10).double()
+    expected = nn.functional.binary_cross_entropy(kernels, targets) + 0.3 * formula(norms).mean()
+    actual = model.loss(data)
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(gradients(model, actual), gradients(model, expected))
+
+
+def test_the_two_sided_penalty_is_on_by_default():
+    assert DUQ().penalty == "two-sided" and DUQ().penalty_weight > 0
+
+
+@given(st.floats(0.5, 0.999), st.integers(2, 9))
+def test_centroids_are_the_ratio_of_two_moving_averages(momentum, count):
+    model = network(classes=4, centroid_momentum=momentum).eval().requires_grad_(False)
+    counts, sums = model.counts.clone(), model.centroids * model.counts[:, None]
+    for step in range(5):
+        data = batch(step, count, classes=4)
+        model.after_step(data)
+        features = model.backbone(data.inputs)
+        for c in range(4):
+            own = features[data.labels == c]
+            counts[c] = momentum * counts[c] + (1 - momentum) * len(own)
+            sums[c] = momentum * sums[c] + (1 - momentum) * (own @ model.weights[c].T).sum(dim=0)
+    torch.testing.assert_close(model.centroids, sums / counts[:, None])
+    assert "centroids" not in dict(model.named_parameters())
+
+
+def test_a_class_that_stays_absent_keeps_its_centroid():
+    model = DUQ(**PAPER, centroid_momentum=0.99).build(Backbone(nn.Identity(), 2), 2)
+    before = model.requires_grad_(False).centroids[1].clone()
+    for step in range(10_000):
+        model.after_step(Batch(torch.ones(1, 2), torch.tensor([0]), step))
+    assert torch.equal(model.centroids[1], before)
+    model.after_step(Batch(torch.ones(1, 2), torch.tensor([1]), 0))
+    torch.testing.assert_close(model.centroids[1], model.weights[1].sum(dim=1))
+
+
+def test_inputs_whose_kernels_underflow_keep_distinct_scores_and_the_nearest_class():
+    method = DUQ(length_scale=0.1, centroid_size=1)
+    model = method.build(Backbone(nn.Identity(), 1), 2).requires_grad_(False)
+    model.weights.fill_(1)
+    model.centroids.copy_(torch.tensor([[-10.0], [0.0]]))
+    outputs = model(torch.tensor([[math.sqrt(2.5)], [math.sqrt(3.0)]]))
+    assert outputs.logits.exp().max() == 0
+    prediction = method.predict(Query(None, lambda member: outputs))
+    assert prediction.uncertainty.tolist() == pytest.approx([125, 150])
+    assert prediction.log_probabilities.argmax(dim=1).tolist() == [1, 1]
+    assert prediction.confidence.tolist() == pytest.approx(
+        [math.exp(-125), math.exp(-150)], abs=0, rel=1e-3
+    )
+
+
+@pytest.mark.parametrize("gradient", ["exact", "finite-difference"])
+@pytest.mark.parametrize("loss", ["kernel", "log-kernel"])
+def test_a_zero_input_gradient_and_a_kernel_of_one_stay_finite(gradient, loss):
+    model = network(penalty_gradient=gradient, loss=loss).float()
+    model.weights.data.zero_()
+    model.centroids.zero_()
+    value = model.loss(Batch(batch().inputs.float(), batch().labels, 0))
+    assert value.isfinite() and gradients(model, value).isfinite().all()
+
+
+def penalty_gradients(step=0, data=None, **options):
+    with_it, without = network(**options).eval(), network(**options | {"penalty_weight": 0}).eval()
+    data = data or Batch(batch().inputs, batch().labels, step)
+    return gradients(with_it, with_it.loss(data)) - gradients(without, without.loss(data))
+
+
+def test_a_penalty_on_every_fourth_step_has_four_times_the_weight():
+    torch.testing.assert_close(penalty_gradients(8, penalty_every=4), 4 * penalty_gradients())
+    assert not penalty_gradients(9, penalty_every=4).any()
+
+
+def test_a_penalty_on_part_of_the_batch_is_that_parts_penalty():
+    quarter = Batch(batch().inputs[:3], batch().labels[:3], 0)
+    torch.testing.assert_close(
+        penalty_gradients(penalty_share=0.25), penalty_gradients(data=quarter)
+    )
+
+
+def test_finite_differences_approach_the_exact_gradient():
+    exact, approximate = (
+        penalty_gradients(),
+        penalty_gradients(penalty_gradient="finite-difference"),
+    )
+    assert 0 < (approximate - exact).norm() < 0.03 * exact.norm()
+
+
+def test_the_training_pass_updates_centroids_as_a_second_pass_of_the_same_network_would():
+    one, two = network(centroid_update="training-pass", penalty_share=0.5).eval(), network().eval()
+    for model in (one, two):
+        model.loss(batch())
+        with torch.no_grad():
+            model.after_step(batch())
+    torch.testing.assert_close(one.centroids, two.centroids)
+
+
+def test_the_default_centroid_size_shrinks_for_many_classes():
+    model = DUQ().build(Backbone(nn.Identity(), 512), 1000)
+    assert model.weights.shape == (1000, 32, 512)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "mobilenetv3_small_050"])
+def test_it_trains_on_networks_without_a_native_second_derivative(name):
+    torch.manual_seed(0)
+    backbone = Architecture(name=name, shape=(3, 32, 32), classes=2).backbone()
+    model = DUQ(**PAPER | {"centroid_deviation": 0.1}, length_scale=1, centroid_size=4).build(
+        backbone, 2
+    )
+    unpenalised = copy.deepcopy(model)
+    unpenalised.options = DUQ(**model.options.options | {"penalty_weight": 0})
+    data = Batch(torch.randn(4, 3, 32, 32), torch.tensor([0, 1, 0, 1]), 0)
+    with fast_path(model):
+        penalised, plain = (gradients(m, m.loss(data)) for m in (model, unpenalised))
+    assert penalised.isfinite().all() and not torch.equal(penalised, plain)
