@@ -20,6 +20,17 @@ def test_equal_scores_give_a_flat_rejection_curve():
     assert curves.rejection_curve(np.zeros(10), np.arange(10) < 7) == pytest.approx(0.7)
 
 
+def test_the_rejection_band_matches_the_spread_over_test_sets():
+    random, is_ood = np.random.default_rng(0), np.arange(1000) >= 600
+    drawn, errors = [], []
+    for _ in range(300):
+        uncertainty = random.normal(size=1000) + 1.5 * is_ood
+        correct = ~is_ood & (uncertainty + random.normal(size=1000) < 2)
+        drawn.append(curves.rejection_curve(uncertainty, correct))
+        errors.append(curves.rejection_error(uncertainty, correct, is_ood))
+    assert np.mean(errors, 0)[:170] == pytest.approx(np.std(drawn, 0)[:170], rel=0.15)
+
+
 def test_the_area_under_the_drawn_roc_curve_is_the_auroc():
     scores = np.random.default_rng(0).integers(0, 5, 300) + (np.arange(300) >= 200)
     x, y = curves.roc_curve(scores[:200], scores[200:])

@@ -21,7 +21,7 @@ CAPTIONS = {
         "Rejection curves",
         "ID and OoD test inputs are pooled, and every OoD input counts as wrong. A curve is the "
         "accuracy of what is left after the most uncertain share is rejected. Its band spans the "
-        "seeds, widened by the 95% sampling error of the inputs left." + _GREY,
+        "seeds, widened by the test sets' 95% sampling error." + _GREY,
     ),
     "roc": (
         "ROC curves",

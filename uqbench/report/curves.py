@@ -23,6 +23,20 @@ def rejection_curve(uncertainty: np.ndarray, correct: np.ndarray) -> np.ndarray:
     return accuracy_of_most_certain(uncertainty, correct)[_kept(len(correct)) - 1]
 
 
+def rejection_error(uncertainty: np.ndarray, correct: np.ndarray, is_ood: np.ndarray) -> np.ndarray:
+    """The curve's standard error over test sets with as many ID and OoD inputs as this one."""
+    kept = _kept(len(correct))
+    right, outside = (rejection_curve(uncertainty, each) * kept for each in (correct, is_ood))
+    # An input that is kept displaces one at the threshold, which is right with this chance.
+    steps = np.arange(len(kept))
+    before, after = np.maximum(steps - 6, 0), np.minimum(steps + 6, steps[-1])
+    marginal = (right[before] - right[after]) / np.maximum(kept[before] - kept[after], 1)
+    variance = right * (1 - marginal) ** 2 + (kept - right) * marginal**2
+    variance -= (right - marginal * (kept - outside)) ** 2 / (~is_ood).sum()
+    variance -= (marginal * outside) ** 2 / max(is_ood.sum(), 1)
+    return np.sqrt(np.maximum(variance, 0)) / kept
+
+
 def _kept(count: int) -> np.ndarray:
     return np.maximum(np.round((1 - REJECTED) * count).astype(int), 1)
 
@@ -77,7 +91,11 @@ def rejection(view: View, styles: dict[str, Style]) -> Sheet | None:
                 if label not in group:
                     axes.plot(REJECTED, mean, **_CONTEXT)  # type: ignore[arg-type]
                     continue
-                error = 1.96 * np.sqrt(np.clip(mean * (1 - mean), 0, 1) / _kept(len(pool)))
+                error = 1.96 * rejection_error(
+                    scores.methods[label].uncertainty[0, pool],
+                    np.concatenate([correct[label][0], wrong]),
+                    np.arange(len(pool)) >= len(scores.inside),
+                )
                 band = np.clip([curve.min(axis=0) - error, curve.max(axis=0) + error], 0, 1)
                 axes.fill_between(REJECTED, *band, color=styles[label].colour, alpha=0.14, lw=0)
                 entries.append((line(axes, REJECTED, mean, styles[label]), label))
