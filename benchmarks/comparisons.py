@@ -82,7 +82,7 @@ def post_hoc(size: Size) -> Comparison:
         Side(f"all {len(everything)}", partial(run, everything), 1.25),
     ]
     title = f"Post-hoc methods: a whole run on {size.images:,} images, 3 epochs, small-cnn"
-    return Comparison(title, sides, rounds=1, warm_ups=0)
+    return Comparison(title, sides, rounds=2, warm_ups=0)
 
 
 def scaling(size: Size) -> Comparison:

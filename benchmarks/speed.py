@@ -67,14 +67,18 @@ def lines(comparison: Comparison, measurements: list[Measurement]) -> list[str]:
         table.append(
             [
                 side.label,
-                f"{statistics.median(seconds):#.3g} s",
-                f"{min(seconds):#.3g} to {max(seconds):#.3g}",
+                f"{three_digits(statistics.median(seconds))} s",
+                f"{three_digits(min(seconds))} to {three_digits(max(seconds))}",
                 *ratio,
                 f"{bound} {side.target}×: {verdict}" if side.target else "",
                 f"{measurement.peak_bytes / 1e6:,.0f} MB",
             ]
         )
     return [f"| {' | '.join(cells)} |" for cells in table]
+
+
+def three_digits(seconds: float) -> str:
+    return f"{seconds:#.3g}" if seconds < 99.95 else f"{seconds:.0f}"
 
 
 if __name__ == "__main__":
