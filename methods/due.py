@@ -1,0 +1,62 @@
+"""DUE: deterministic uncertainty estimation, a sparse Gaussian process on a deep kernel.
+
+Each class's logit z_c is a Gaussian process over the features of a network with bounded layers.
+The processes share M learnt inducing points. Everything is trained together on the variational
+bound, for N training inputs:
+
+    −E_q[log softmax(z)_y] + KL(q ‖ prior) / N
+
+The inducing points start at k-means centres of the untrained features, and the length scale at
+their mean distance. The expectations are sampled here, and not by GPyTorch's `SoftmaxLikelihood`,
+which transposes a batch that has as many inputs as there are classes. The authors' dropout
+belongs to their Wide ResNet, and is left out.
+"""
+
+import math
+import warnings
+from typing import Any, Literal
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+
+from uqbench import Backbone, Method, Model, Prediction, Query, entropy, log_probabilities
+
+from ._spectral import bound_layers
+
+
+class DUE(Method):
+    """The entropy of E_q[softmax(z)], for a Gaussian process z on a network with bounded layers."""
+
+    name = "due"
+    paper = "van Amersfoort et al. 2021, arXiv:2102.11409"
+    lacks = ("logits", "last_layer")
+    requires = ("gpytorch",)
+
+    spectral_bound: PositiveFloat = 3.0  # of batch normalisation too
+    # M. The authors take one for each class, and so does the default, within 10 to 128.
+    inducing_points: PositiveInt | None = None
+    kernel: Literal["rbf", "matern-1/2", "matern-3/2", "matern-5/2", "rational-quadratic"] = "rbf"
+    prior_variance: PositiveFloat = 0.69  # of the logits, at the start
+    samples: PositiveInt = 256  # for a prediction. All inputs share them.
+
+    def build(self, backbone: Backbone, classes: int) -> Model:
+        # Importing GPyTorch takes a second, and warns of its own use of torch.jit.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            from ._deep_kernel import DeepKernelNetwork
+
+        bound_layers(backbone, self.spectral_bound, batch_norm=True)
+        points = self.inducing_points or min(max(classes, 10), 128)
+        return DeepKernelNetwork(backbone, classes, points, self.kernel, self.prior_variance)
+
+    def predict(self, query: Query) -> Prediction:
+        network: Any = self.models[0]
+        means, deviations = network.marginals(query.outputs().features)
+        # Drawn on the CPU, so that every device gets the same. Opposite pairs favour no class.
+        noise = torch.randn(math.ceil(self.samples / 2), 1, means.shape[1])
+        noise = torch.cat([noise, -noise])[: self.samples].to(means.device)
+        sums = [
+            log_probabilities(means + deviations * part).logsumexp(dim=0)
+            for part in noise.split(16)
+        ]
+        logs = log_probabilities(torch.stack(sums).logsumexp(dim=0))
+        return Prediction(logs, entropy(logs))

@@ -1,0 +1,114 @@
+"""SNGP: a spectral-normalised neural Gaussian process.
+
+Random Fourier features φ = cos(Ω LayerNorm(f) + b) stand in for a Gaussian kernel on the features
+f. The logits z = βφ are trained with the cross-entropy. Then, with the training data's Φ and the
+ridge s, each input has a variance that shrinks its logits (the mean-field approximation):
+
+    v = s φᵀ (s I + ΦᵀΦ)⁻¹ φ        z̃ = z / √(1 + λ v)
+
+As in the authors' code, and unlike in the paper, the classes share one variance and φ is not
+multiplied by √(2 / its size). Here ΦᵀΦ comes from the trained network and not from the last epoch,
+and the features are not first projected to 128 dimensions, so the length scale follows their width.
+"""
+
+import math
+from typing import Literal, cast
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from uqbench import (
+    Backbone,
+    Method,
+    Model,
+    Outputs,
+    Prediction,
+    Query,
+    Task,
+    entropy,
+    log_probabilities,
+)
+
+from ._spectral import bound_layers
+from .mahalanobis import CHUNK
+
+
+class SNGP(Method):
+    """A Gaussian process, by random features, on a network with bounded layers.
+
+    The paper's score is Dempster and Shafer's K / (K + Σ_c exp z̃_c), for K classes. This gives
+    −log Σ_c exp z̃_c, which ranks inputs the same and cannot underflow.
+    """
+
+    name = "sngp"
+    paper = "Liu et al. 2020, arXiv:2006.10108"
+    lacks = ("last_layer",)
+
+    spectral_bound: PositiveFloat = 6.0
+    random_features: PositiveInt = 1024  # the size of φ
+    length_scale: PositiveFloat = 1.8  # per feature; the authors' Ω gives 1 / (0.05 √128)
+    normalise: bool = True  # whether the LayerNorm is there
+    ridge: PositiveFloat = 1.0  # s
+    mean_field_factor: NonNegativeFloat = 25.0  # λ
+    score: Literal["dempster-shafer", "entropy", "variance"] = "dempster-shafer"
+
+    def build(self, backbone: Backbone, classes: int) -> Model:
+        bound_layers(backbone, self.spectral_bound)
+        return RandomFeatureNetwork(backbone, classes, self)
+
+    def fit_on(self, task: Task) -> None:
+        features = task.outputs("train").features
+        identity = torch.eye(self.random_features, dtype=torch.float64, device=features.device)
+        precision = identity.clone()  # (s I + ΦᵀΦ) / s
+        for rows in features.split(CHUNK):
+            waves = self.waves(rows)
+            precision.addmm_(waves.T, waves, alpha=1 / self.ridge)
+        root = torch.linalg.cholesky(precision)
+        self.whitening = torch.linalg.solve_triangular(root, identity, upper=False).T
+
+    def predict(self, query: Query) -> Prediction:
+        outputs = query.outputs()
+        variances = (self.waves(outputs.features) @ self.whitening).square().sum(dim=1)
+        logits = outputs.logits / (1 + self.mean_field_factor * variances[:, None]).sqrt()
+        scores = {
+            "dempster-shafer": -logits.logsumexp(dim=1),
+            "entropy": entropy(logits),
+            "variance": variances,
+        }
+        return Prediction(log_probabilities(logits), scores[self.score])
+
+    def waves(self, features: Tensor) -> Tensor:
+        return cast(RandomFeatureNetwork, self.models[0]).waves(features).double()
+
+
+class RandomFeatureNetwork(Model):
+    """Its logits are z, before the variance shrinks them."""
+
+    frequencies: Tensor  # Ωᵀ: (width, random_features)
+    phases: Tensor  # b
+
+    def __init__(self, backbone: Backbone, classes: int, options: SNGP) -> None:
+        super().__init__()
+        self.backbone = backbone
+        width, count = backbone.width, options.random_features
+        self.normalise = nn.LayerNorm(width) if options.normalise else nn.Identity()
+        scale = options.length_scale * math.sqrt(width)
+        self.register_buffer("frequencies", orthogonal_gaussians(width, count) / scale)
+        self.register_buffer("phases", 2 * math.pi * torch.rand(count))
+        self.output = nn.Linear(count, classes, bias=False)  # β
+
+    def forward(self, inputs: Tensor) -> Outputs:
+        features = self.backbone(inputs)
+        return Outputs(features, self.output(self.waves(features)))
+
+    def waves(self, features: Tensor) -> Tensor:
+        """φ: (batch, random_features)"""
+        return torch.addmm(self.phases, self.normalise(features), self.frequencies).cos()
+
+
+def orthogonal_gaussians(width: int, count: int) -> Tensor:
+    """Standard normal columns, orthogonal within blocks, which approximate the kernel better."""
+    sizes = [min(width, count - start) for start in range(0, count, width)]
+    directions = torch.cat([nn.init.orthogonal_(torch.empty(width, size)) for size in sizes], dim=1)
+    return directions * torch.randn(width, count).norm(dim=0)

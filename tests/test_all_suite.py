@@ -1,0 +1,34 @@
+import pytest
+
+from uqbench.plugins import load_registry
+from uqbench.suite import built_in_suites, read_suite
+
+FILE = built_in_suites()["all"]
+
+
+def test_it_lists_every_method_that_comes_with_uqbench():
+    methods = load_registry().methods
+    own = {name for name in methods if methods[name].__module__.startswith("uqbench.methods.")}
+    assert set(read_suite(FILE).methods) >= own
+
+
+def test_its_benchmarks_are_the_quick_suites():
+    def keys(suite):
+        benchmarks = read_suite(built_in_suites()[suite]).benchmarks.items()
+        return {name: b.model_dump(exclude={"auxiliary", "options"}) for name, b in benchmarks}
+
+    assert keys("all") == keys("quick")
+
+
+@pytest.mark.slow
+def test_every_method_runs_on_the_embedded_data(bench):
+    embedded, _, rest = FILE.read_text().partition("[benchmarks.fashion]")
+    assert rest
+    run = bench(embedded, seeds=1)
+    problems = [(p.kind, p.benchmark, p.method) for p in run.record.problems if p.kind != "warning"]
+    assert problems == [("skipped", "moons", "outlier-exposure")]
+    values = run.results.pivot_table("value", ["benchmark", "method"], "metric")
+    print(values[["accuracy", "auroc", "nll", "train_seconds", "predict_seconds"]].round(3))
+    assert len(values) == 2 * len(read_suite(FILE).methods) - 1
+    assert values["accuracy"].min() > 0.9
+    assert values.loc["digits", "auroc"].min() > 0.85
