@@ -6,7 +6,7 @@ from functools import wraps
 
 import typer
 
-from uqbench.cli import caching, listing, reports, running
+from uqbench.cli import authoring, caching, listing, reports, running
 from uqbench.errors import BadInput
 
 app = typer.Typer(
@@ -34,6 +34,8 @@ def _register(name: str, command: Callable[..., None]) -> None:
 _register("run", running.run)
 _register("report", reports.report)
 _register("list", listing.list_everything)
+_register("new", authoring.new)
+_register("check", authoring.check)
 _register("inputs", reports.inputs)
 _register("import", reports.import_scores)
 _register("cache", caching.cache)

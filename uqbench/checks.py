@@ -1,0 +1,285 @@
+"""The conformance checks: a method goes through the engine on small, embedded data."""
+
+import io
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stderr, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import mkdtemp
+
+import torch
+from torch import Tensor
+
+from uqbench import metrics
+from uqbench.cache import CHECKPOINT, Cache
+from uqbench.data.prepared import Prepared, prepare
+from uqbench.errors import BadInput
+from uqbench.inference import InvalidPrediction, predict_inputs
+from uqbench.jobs.contenders import Labels, obstacle
+from uqbench.jobs.fitted import Fitted
+from uqbench.jobs.trained import WEIGHTS, Networks
+from uqbench.method import Method, Prediction
+from uqbench.plugins import Registry, load_registry
+from uqbench.saving import Unsaveable, state_digest
+from uqbench.sources import ENGINE
+from uqbench.suite import read_suite
+from uqbench.training import Diverged, Trainer
+
+SUITE = ENGINE / "checks.toml"
+SHORT_STEPS = 4  # enough to show whether training repeats
+PROBES = 16  # inputs of each side that are compared across batches
+
+
+@dataclass(frozen=True)
+class Result:
+    check: str
+    failure: str | None = None
+    """What is wrong, and what to change."""
+
+
+class Failure(Exception):
+    """A check's verdict, as opposed to an error in the method's own code."""
+
+
+class Checker:
+    """Checks methods, which share the trainings that it keeps in `folder`."""
+
+    def __init__(self, folder: Path, plugins: tuple[Path, ...] = ()) -> None:
+        self.folder, self.plugins = folder, plugins
+        self.registry: Registry = load_registry(plugins)
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        ((name, spec),) = read_suite(SUITE).benchmarks.items()
+        return prepare(name, spec, self.registry, self.folder)
+
+    def networks(self, folder: Path, steps: int | None = None) -> Networks:
+        recipe = self.prepared.recipe.model_copy(update={"max_steps": steps})
+        prepared = replace(self.prepared, recipe=recipe)
+        return Networks(prepared, self.registry, Cache(folder), torch.device("cpu"))
+
+    def check(self, label: str) -> Iterator[Result]:
+        """Refuses a bad label at once, and then gives each result as it comes."""
+        return _results(Subject(self, label))
+
+
+class Subject:
+    """A method under test."""
+
+    def __init__(self, checker: Checker, label: str) -> None:
+        self.checker, self.unrepeatable = checker, False
+        self.contender = Labels(checker.registry, [], {}).resolve(label)
+        for budget in ("epochs", "max_steps"):  # a method's own may be hours long
+            self.contender.trained.recipe.pop(budget, None)
+        if reason := obstacle(label, self.contender, checker.prepared, checker.registry):
+            raise BadInput(f"{label} cannot be checked. {reason}")
+        self.networks = checker.networks(checker.folder)
+        self.sets = [checker.prepared.splits["test"], *checker.prepared.ood.values()]
+        splits = [self.networks.split(subset) for subset in self.sets]
+        self.inside, self.outside = (split.take(torch.arange(PROBES))[0] for split in splits)
+
+    def fit(self) -> None:
+        self.fitted = Fitted(self.networks, self.contender, seed=0)
+        self.method = self.fitted.method
+        self.state = _state(self.method)
+
+    def predict(self) -> None:
+        self.whole = [self.fitted.predict(subset)[0] for subset in self.sets]
+        self.probes = predict_inputs(self.method, torch.cat([self.inside, self.outside]))
+
+    @property
+    def has_own_model(self) -> bool:
+        return type(self.method._host).build is not Method.build
+
+    def briefly(self) -> Networks:
+        """For a short training, which is made anew unless it is only the engine's classifier."""
+        folder = self.checker.folder
+        cache = Path(mkdtemp(dir=folder)) if self.has_own_model else folder
+        return self.checker.networks(cache, SHORT_STEPS)
+
+
+def trains(subject: Subject) -> None:
+    try:
+        subject.fit()
+    except Diverged as error:
+        raise Failure(f"{error} Look too for log(0) or a division by 0 in the loss.") from None
+
+
+def shapes(subject: Subject) -> None:
+    try:
+        # Code that confuses two axes, or squeezes one, works on most other sizes.
+        for count in (len(subject.checker.prepared.classes), 1, 2):
+            predict_inputs(subject.method, subject.inside[:count])
+    except InvalidPrediction as error:
+        if not any(word in str(error) for word in ("NaN", "infinite")):  # the next check's
+            raise
+
+
+def finite(subject: Subject) -> None:
+    subject.predict()
+    levels = torch.stack([subject.inside.min(), subject.inside.max(), torch.zeros(())])
+    try:
+        predict_inputs(subject.method, torch.stack([0 * subject.inside[0] + x for x in levels]))
+    except InvalidPrediction as error:
+        raise Failure(f"On blank images: {error}") from None
+
+
+def direction(subject: Subject) -> None:
+    inside, outside = (prediction.uncertainty for prediction in subject.whole)
+    if len(torch.cat([inside, outside]).unique()) == 1:
+        raise Failure("Every input gets the same score. Look for a value that rounds to 0 or 1.")
+    if (auroc := metrics.auroc(inside, outside)) <= 0.5:
+        raise Failure(
+            f"Unseen classes get lower scores than known ones (AUROC {auroc:.3f}). Higher must "
+            "mean less trust: if the score is a confidence, negate it."
+        )
+
+
+def batches(subject: Subject) -> None:
+    classes = len(subject.checker.prepared.classes)
+    inputs = torch.cat([subject.inside, subject.outside])
+    expected = torch.cat([_answers(prediction)[:PROBES] for prediction in subject.whole])
+    tolerance = _tolerance(expected)
+    companies = {
+        "alone": [0],
+        "alone, from an unseen class,": [PROBES],
+        "among known and unseen classes": list(reversed(range(2 * PROBES))),
+        "in a batch with as many inputs as classes": list(range(classes)),
+    }
+    for company, rows in companies.items():
+        gaps = (_answers(predict_inputs(subject.method, inputs[rows])) - expected[rows]).abs()
+        if (gaps > tolerance[rows]).any():
+            raise Failure(
+                f"An input's answer {company} differs by {gaps.max():.2g} from that in the test "
+                "set. Take statistics in `fit` and not from the batch, keep the network in eval "
+                "mode, and draw any noise once for the whole batch."
+            )
+
+
+def unchanged(subject: Subject) -> None:
+    before, now = subject.state, _state(subject.method)
+    if changed := sorted(name for name in before | now if before.get(name) != now.get(name)):
+        raise Failure(
+            f"Predicting changed {', '.join(changed[:5])}. Set state only while training or "
+            "fitting, keep the network in eval mode, and do not edit stored tensors in place."
+        )
+
+
+def repeats(subject: Subject) -> None:
+    first, second = (Fitted(subject.briefly(), subject.contender, 0) for _ in range(2))
+    answers = [predict_inputs(fitted.method, subject.inside) for fitted in (first, second)]
+    if [e.files[WEIGHTS] for e in first.entries] != [e.files[WEIGHTS] for e in second.entries]:
+        subject.unrepeatable = True
+        what = "Two trainings with one seed gave different weights"
+    elif not _answers(answers[0]).equal(_answers(answers[1])):
+        what = "Two fits with one seed gave different scores"
+    else:
+        return
+    raise Failure(
+        f"{what}. Draw from torch, numpy.random or random, whose global generators uqbench seeds. "
+        "Give a generator of your own a seed, and keep nothing in the class or the module."
+    )
+
+
+def resumes(subject: Subject) -> None:
+    if not subject.has_own_model:
+        return
+    if subject.unrepeatable:
+        raise Failure("This cannot be told until training repeats with one seed.")
+    networks, contender = subject.briefly(), subject.contender.trained
+    method, splits = contender.create(networks.registry), networks.prepared.splits
+    auxiliary = networks.split(splits["auxiliary"]) if "auxiliary" in method.needs else None
+    recipe = contender.full_recipe(networks.prepared.recipe)
+
+    def train(steps: int, checkpoint: Path | None) -> str:
+        model, _ = networks._untrained(method, 0, 0)
+        trainer = Trainer(model, networks.split(splits["train"]), recipe, 0, auxiliary)
+        trainer.steps = steps
+        with redirect_stderr(io.StringIO()):  # which would say that training resumes
+            trainer.run(checkpoint=checkpoint)
+        return state_digest(dict(model.state_dict()))
+
+    checkpoint = networks.cache.root / CHECKPOINT
+    train(SHORT_STEPS // 2, checkpoint)
+    if train(SHORT_STEPS, checkpoint) != train(SHORT_STEPS, None):
+        raise Failure(
+            "Training that resumed from a checkpoint gave other weights. Keep all that changes in "
+            "training in parameters or buffers (`register_buffer`), and count with `batch.step`."
+        )
+
+
+def saves(subject: Subject) -> None:
+    path = Path(mkdtemp(dir=subject.checker.folder)) / "method.safetensors"
+    subject.method.save(path)
+    loaded = Method.load(path, subject.checker.plugins)
+    # Other fits have run since these were scored, so state kept in the class shows here too.
+    answer = predict_inputs(loaded, torch.cat([subject.inside, subject.outside]))
+    expected = _answers(subject.probes)
+    if ((_answers(answer) - expected).abs() > _tolerance(expected)).any():
+        raise Failure(
+            "The loaded method gives other scores. Store what fitting finds on `self`, in a field "
+            "that is not an option, and a model's state in its parameters or buffers."
+        )
+
+
+CHECKS: dict[str, Callable[[Subject], None]] = {
+    "trains and fits": trains,
+    "shapes": shapes,
+    "finite scores": finite,
+    "direction of the score": direction,
+    "same score in any batch": batches,
+    "predicting changes nothing": unchanged,
+    "same seed, same result": repeats,
+    "training resumes": resumes,
+    "save and load": saves,
+}
+FOUNDATIONS = (trains, shapes, finite)  # the later checks mean nothing without these
+
+
+def _results(subject: Subject) -> Iterator[Result]:
+    for name, check in CHECKS.items():
+        result = _attempt(name, check, subject)
+        yield result
+        if result.failure and check in FOUNDATIONS:
+            return
+
+
+def _attempt(name: str, check: Callable[[Subject], None], subject: Subject) -> Result:
+    try:
+        check(subject)
+    except (Failure, InvalidPrediction, Unsaveable) as error:
+        return Result(name, str(error))
+    except (Exception, SystemExit) as error:
+        # From the method's first frame on. The engine's own are of no use to its author.
+        frames = traceback.extract_tb(error.__traceback__)
+        engine = [Path(frame.filename).is_relative_to(ENGINE) for frame in frames]
+        first = engine.index(False) if False in engine else -1
+        lines = traceback.format_list(frames[first:]) + traceback.format_exception_only(error)
+        return Result(name, "It raised an error:\n" + "".join(lines).rstrip())
+    return Result(name)
+
+
+def _answers(prediction: Prediction) -> Tensor:
+    """(batch, 2 + classes): the uncertainty, the confidence and the probabilities."""
+    assert prediction.confidence is not None
+    columns = [prediction.uncertainty, prediction.confidence, prediction.log_probabilities.exp()]
+    return torch.column_stack(columns)
+
+
+def _tolerance(answers: Tensor) -> Tensor:
+    # A score near 0 may be the difference of large numbers, and has their rounding error.
+    return 1e-5 + 1e-4 * answers.abs().maximum(answers.abs().median(dim=0).values)
+
+
+def _state(method: Method) -> dict[str, str]:
+    """A hash of each thing that the method and its models hold."""
+    values = {f"self.{name}": value for name, value in vars(method).items()}
+    for member, model in enumerate(method.models):
+        values |= {f"models[{member}].{name}": v for name, v in model.state_dict().items()}
+    hashes = {}
+    for name, value in values.items():
+        with suppress(Unsaveable):  # which "save and load" reports
+            hashes[name] = state_digest(value)
+    return hashes
