@@ -1,11 +1,11 @@
 """How a network is trained: the budget, the optimiser and the augmentation."""
 
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from uqbench.validation import Table
+from uqbench.validation import AnyCase, Table
 
 WARM_UP_SHARE = 0.25
 
@@ -13,13 +13,13 @@ WARM_UP_SHARE = 0.25
 class Recipe(Table):
     epochs: PositiveInt = 30
     batch_size: int = Field(128, ge=2)
-    optimizer: Literal["sgd", "adamw"] = "sgd"
+    optimizer: Annotated[Literal["sgd", "adamw"], AnyCase] = "sgd"
     learning_rate: PositiveFloat = 0.1
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: NonNegativeFloat = 5e-4
     max_gradient_norm: NonNegativeFloat = 0
     """Longer gradients are scaled down to this. 0 turns that off."""
-    schedule: Literal["one-cycle", "steps"] = "one-cycle"
+    schedule: Annotated[Literal["one-cycle", "steps"], AnyCase] = "one-cycle"
     milestones: list[PositiveInt] = Field(default_factory=list)
     """With "steps": the epochs after which the rate is multiplied by `decay`."""
     decay: PositiveFloat = 0.2

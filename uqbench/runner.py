@@ -49,7 +49,8 @@ class Runner:
                 for name in group:
                     self._collect(name)
                 if group != groups[-1]:
-                    print_summary(self._publish(), group)
+                    self._publish()
+                    say(f"The report so far is in {self.out / 'report.html'}")
         run = self._publish()
         print_summary(run)
         return run

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from uqbench.errors import BadInput, unknown
-from uqbench.validation import Table
+from uqbench.validation import AnyCase, Table
 
 MAX_SEEDS = 1000
 MAX_SIZE = 4096
@@ -46,7 +46,7 @@ class Options(Table):
     method: str | None = None
     recipe: dict[str, Any] = Field(default_factory=dict)
     tune: dict[str, Any] = Field(default_factory=dict)
-    criterion: Literal["accuracy", "auroc"] | None = None
+    criterion: Annotated[Literal["accuracy", "auroc"], AnyCase] | None = None
 
 
 class Benchmark(Table):
@@ -68,7 +68,7 @@ class Benchmark(Table):
     checkpoint: str | None = None
     classes: ClassNames | None = None
     size: Annotated[int, Field(ge=1, le=MAX_SIZE)] | None = None
-    resize: Literal["crop", "squash", "pad"] | None = None
+    resize: Annotated[Literal["crop", "squash", "pad"], AnyCase] | None = None
     mean: Annotated[list[float], BeforeValidator(_listed)] | None = None
     deviation: Annotated[list[PositiveFloat], BeforeValidator(_listed)] | None = None
 

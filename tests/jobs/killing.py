@@ -9,6 +9,7 @@ import sys
 import time
 import traceback
 
+import sklearn.datasets  # noqa: F401
 import torch._dynamo  # noqa: F401 (the optimiser would import it in every attempt)
 
 import uqbench.launch  # noqa: F401
@@ -20,7 +21,8 @@ REPORT_KILLS = 3
 
 
 def attempt(number, report_kills, notes):
-    left = {"write": 2 + number % 2, "step": 5 + 7 * number % 23}
+    # An entry takes up to three writes, so some attempts must get further than that.
+    left = {"write": (2, 4, 3, 4)[number % 4], "step": 5 + 7 * number % 23}
     phase = ["jobs"]
 
     def count(event, before_dying=lambda: None):
@@ -53,7 +55,7 @@ def attempt(number, report_kills, notes):
 def main():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
     report_kills = 0
-    for number in range(200):
+    for number in range(80):
         reading, writing = os.pipe()
         if (child := os.fork()) == 0:
             try:

@@ -18,7 +18,8 @@ SUITE = """
     methods = ["softmax", "mahalanobis", "duq"]
     [benchmarks.digits]
     train = "digits"
-    epochs = 5
+    epochs = 8
+    backbone = "mlp"
     recipe = {crop_padding = 1, flip = true}
 """
 

@@ -6,7 +6,7 @@ from functools import wraps
 
 import typer
 
-from uqbench.cli import authoring, caching, listing, reports, running
+from uqbench.cli import authoring, caching, listing, reports, running, shipping
 from uqbench.errors import BadInput
 
 app = typer.Typer(
@@ -36,6 +36,8 @@ _register("report", reports.report)
 _register("list", listing.list_everything)
 _register("new", authoring.new)
 _register("check", authoring.check)
+_register("export", shipping.export)
+_register("predict", shipping.predict)
 _register("inputs", reports.inputs)
 _register("import", reports.import_scores)
 _register("cache", caching.cache)

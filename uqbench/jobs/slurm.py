@@ -8,6 +8,7 @@ submitted, so that any later process can tell what each live job is making.
 import json
 import shutil
 import subprocess
+import sys
 import time
 import uuid
 from collections import Counter
@@ -36,12 +37,19 @@ ENDED = INTERRUPTED | {"COMPLETED", "CANCELLED", "FAILED", "OUT_OF_MEMORY", "DEA
 class Resumable:
     """What runs on the node."""
 
-    def __call__(self, job: str, outcome: Path) -> None:
-        write_bytes(outcome, json.dumps(asdict(run_job(Job.model_validate_json(job)))).encode())
+    requeued = False
 
-    def checkpoint(self, job: str, outcome: Path) -> submitit.helpers.DelayedSubmission:
+    def __call__(self, job: str, file: Path) -> None:
+        outcome = run_job(Job.model_validate_json(job))
+        if self.requeued:
+            # submitit's signal handler exits in the middle of the job, which is no failure of it.
+            sys.exit(1)
+        write_bytes(file, json.dumps(asdict(outcome)).encode())
+
+    def checkpoint(self, job: str, file: Path) -> submitit.helpers.DelayedSubmission:
         """submitit requeues only what has this method. Training resumes from the cache."""
-        return submitit.helpers.DelayedSubmission(self, job, outcome)
+        self.requeued = True
+        return submitit.helpers.DelayedSubmission(Resumable(), job, file)
 
 
 @dataclass(frozen=True)
