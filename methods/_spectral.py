@@ -7,6 +7,7 @@ above c, as pretrained layers do, is bounded by its initial norm, and so keeps w
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_input
 from torch.nn.utils import parametrize
 
 WARM_UP_ITERATIONS = 15
@@ -92,7 +93,7 @@ class ConvolutionLimit(LinearLimit):
         return functional.conv2d(inputs, weight, None, *self.geometry)
 
     def times_transpose(self, weight: Tensor, outputs: Tensor) -> Tensor:
-        return nn.grad.conv2d_input(self.probe.shape, weight, outputs, *self.geometry)
+        return conv2d_input(self.probe.shape, weight, outputs, *self.geometry)
 
 
 class BatchNormLimit(Limit):

@@ -42,43 +42,47 @@ class DDU(Method):
         self.means, index = class_means(train.features, train.labels)
         counts, width = index.bincount(), train.features.shape[1]
         rows = index.argsort(stable=True).split(counts.tolist())
-        axes = [
+        self.axes = [
             principal_axes(train.features, own, mean)
             for own, mean in zip(rows, self.means, strict=True)
         ]
         shares = counts.double() / len(index)
-        mean_variance = shares @ torch.stack([variances.sum() for variances, _ in axes]) / width
+        spectra = [variances for variances, _ in self.axes]
+        mean_variance = shares @ torch.stack([variances.sum() for variances in spectra]) / width
         self.floor = self.ridge * (float(mean_variance) or 1.0)
-        # Σ_c⁻¹ = (I − P Pᵀ) / floor. P has no more columns than the class has inputs, so that
-        # many small classes take no more room than their features.
-        self.projections = [
-            directions.mul_((variances / (variances + self.floor)).sqrt())
-            for variances, directions in axes
-        ]
-        log_volumes = torch.stack([(variances / self.floor).log1p().sum() for variances, _ in axes])
+        log_volumes = torch.stack([(variances / self.floor).log1p().sum() for variances in spectra])
         log_volumes += width * math.log(2 * math.pi * self.floor)
         self.log_peaks = shares.log() - log_volumes / 2  # log π_c N(μ_c; μ_c, Σ_c)
 
     def predict(self, query: Query) -> Prediction:
         outputs = query.outputs()
-        features, distances = outputs.features.double(), []
-        for mean, projection in zip(self.means, self.projections, strict=True):
-            offsets = features - mean
-            explained = (offsets @ projection).square().sum(dim=1)
-            distances.append((offsets.square().sum(dim=1) - explained) / self.floor)
-        log_density = (self.log_peaks - torch.stack(distances, dim=1) / 2).logsumexp(dim=1)
+        features = outputs.features.double()
+        # Filled in place: a small result for each of many classes would fragment the heap.
+        distances = features.new_empty(len(self.means), len(features))
+        for distance, mean, (variances, directions) in zip(
+            distances, self.means, self.axes, strict=True
+        ):
+            offsets, directions = features - mean, directions.double()
+            along = offsets @ directions
+            distance.copy_(along.square() @ (1 / (variances + self.floor)))
+            if len(variances) < len(mean):  # in the other directions, only the ridge is left
+                distance += (offsets - along @ directions.T).square().sum(dim=1) / self.floor
+        log_density = (self.log_peaks - distances.T / 2).logsumexp(dim=1)
         return Prediction(log_probabilities(outputs.logits), -log_density)
 
 
 def principal_axes(features: Tensor, rows: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
-    """The variances (rank,) and directions (width, rank) of these rows' sample covariance."""
+    """The variances (rank,) and directions (width, rank) of these rows' sample covariance.
+
+    With no more directions than rows, in float32, all classes take no more room than the features.
+    """
     freedom, width = max(1, len(rows) - 1), len(mean)
     if len(rows) < width:
         directions, spreads, _ = torch.linalg.svd((features[rows] - mean).T, full_matrices=False)
-        return spreads.square() / freedom, directions
+        return spreads.square() / freedom, directions.float()
     covariance = mean.new_zeros(width, width)
     for chunk in rows.split(CHUNK):
         centred = features[chunk] - mean
         covariance += centred.T @ centred / freedom
     variances, directions = torch.linalg.eigh(covariance)
-    return variances.clamp_min(0), directions
+    return variances.clamp_min(0), directions.float()

@@ -36,7 +36,7 @@ class MCDropout(Method):
     name = "mc-dropout"
     paper = "Gal and Ghahramani 2016, arXiv:1506.02142"
 
-    rate: Rate = 0.5  # before the last layer
+    rate: Rate = 0.1  # before the last layer
     hidden_rate: Rate = 0.1  # before the others
     samples: PositiveInt = 20  # T
     score: Literal["entropy", "mutual-information"] = "entropy"

@@ -28,7 +28,6 @@ def test_every_method_runs_on_the_embedded_data(bench):
     problems = [(p.kind, p.benchmark, p.method) for p in run.record.problems if p.kind != "warning"]
     assert problems == [("skipped", "moons", "outlier-exposure")]
     values = run.results.pivot_table("value", ["benchmark", "method"], "metric")
-    print(values[["accuracy", "auroc", "nll", "train_seconds", "predict_seconds"]].round(3))
     assert len(values) == 2 * len(read_suite(FILE).methods) - 1
     assert values["accuracy"].min() > 0.9
     assert values.loc["digits", "auroc"].min() > 0.85

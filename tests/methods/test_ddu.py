@@ -22,7 +22,7 @@ def test_the_score_is_scipys_mixture_density(on_features, clusters, count, monke
         for own in classes
     ]
     found = predict_inputs(on_features("ddu", features, labels, ridge=1e-3), queries).uncertainty
-    np.testing.assert_allclose(found, -logsumexp(logs, axis=0), rtol=1e-6)
+    np.testing.assert_allclose(found, -logsumexp(logs, axis=0), rtol=1e-5)
 
 
 def test_negative_activations_leak_and_every_hidden_layer_is_bounded():

@@ -13,7 +13,7 @@ from uqbench.networks import BUILT_IN
 @pytest.mark.parametrize("score", ["entropy", "mutual-information"])
 def test_many_samples_approach_the_mean_over_all_masks(on_features, clusters, score):
     features, labels, queries = clusters
-    method = on_features("mc-dropout", features, labels, samples=4000, score=score)
+    method = on_features("mc-dropout", features, labels, rate=0.5, samples=4000, score=score)
     masks = torch.tensor(list(itertools.product([0.0, 2.0], repeat=6)))
     each = method.models[0].head(masks[:, None] * queries).softmax(dim=2).detach()
     expected = entropy(each.mean(dim=0), axis=1)
