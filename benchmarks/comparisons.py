@@ -16,8 +16,7 @@ TRAINING_PASS = {"centroid_update": "training-pass"}
 RECIPES: list[tuple[dict[str, Any], float | None]] = [
     ({}, None),
     (TRAINING_PASS, None),
-    ({"penalty_gradient": "finite-difference"} | TRAINING_PASS, None),
-    ({"penalty_share": 0.25} | TRAINING_PASS, 1.5),
+    ({"penalty_share": 0.125} | TRAINING_PASS, 1.5),
     ({"penalty_every": 4} | TRAINING_PASS, 1.5),
     ({"penalty_every": 8} | TRAINING_PASS, 1.5),
     ({"penalty_weight": 0} | TRAINING_PASS, None),

@@ -72,7 +72,6 @@ def authors_options(network: str) -> dict[str, Any]:
         "penalty": "two-sided",
         "penalty_every": 1,
         "penalty_share": 1.0,
-        "penalty_gradient": "exact",
         "centroid_update": "second-pass",
     }
 

@@ -46,7 +46,7 @@ class DUQ(Method):
     )
     lacks = ("logits", "last_layer")
 
-    length_scale: PositiveFloat = 0.1  # σ
+    length_scale: PositiveFloat = 0.05  # σ
     centroid_size: PositiveInt | None = None  # n; by default the feature width, if W fits
     centroid_momentum: Annotated[float, Field(gt=0, lt=1)] = 0.99  # γ
     penalty_weight: NonNegativeFloat = 0.05  # λ
@@ -63,10 +63,9 @@ class DUQ(Method):
     centroid_deviation: PositiveFloat | None = None
     initial_count: PositiveFloat = 12  # how many inputs an initial centroid counts for
 
-    # Cheaper recipes, which change the maths. The paper's is 1, 1, "exact", "second-pass".
+    # Cheaper recipes, which change the maths. The paper's is 1, 1 and "second-pass".
     penalty_every: PositiveInt = 1  # on every k-th step, at k times the weight
     penalty_share: Annotated[float, Field(gt=0, le=1)] = 1.0  # on this part of the batch
-    penalty_gradient: Literal["exact", "finite-difference"] = "exact"
     centroid_update: Literal["second-pass", "training-pass"] = "second-pass"
 
     def build(self, backbone: Backbone, classes: int) -> Model:
@@ -112,7 +111,7 @@ class KernelNetwork(Model):
             count = len(inputs) if count > len(inputs) - 2 else count  # BatchNorm needs two
             penalised = inputs[:count].detach().requires_grad_()
             passes = [self(penalised)] + ([self(inputs[count:])] if count < len(inputs) else [])
-            penalty = self.penalty(self.gradient_norms(penalised, passes[0].logits)).mean()
+            penalty = self.penalty(penalised, passes[0].logits).mean()
         if options.centroid_update == "training-pass":
             self.features = torch.cat([outputs.features.detach() for outputs in passes])
         log_kernels = torch.cat([outputs.logits for outputs in passes])
@@ -129,24 +128,9 @@ class KernelNetwork(Model):
         log_complements = (-log_kernels.clamp_max(-1e-6).expm1()).log()  # log(1 − K)
         return -(own * log_kernels + (1 - own) * log_complements).sum(dim=1)
 
-    def gradient_norms(self, inputs: Tensor, log_kernels: Tensor) -> Tensor:
-        """‖∇ₓ Σ_c K_c‖ for each input, differentiable in the weights."""
-        exact = self.options.penalty_gradient == "exact"
-        kernel_sums = log_kernels.exp().sum(dim=1)
-        (gradient,) = torch.autograd.grad(
-            kernel_sums.sum(), inputs, create_graph=exact, retain_graph=True
-        )
-        each_input = tuple(range(1, inputs.ndim))
-        norms = torch.linalg.vector_norm(gradient, dim=each_input, keepdim=True)
-        if exact:
-            return norms.flatten()
-        # The norm is the slope along the gradient, and a slope needs no second derivative.
-        step = 0.01
-        moved = self(inputs.detach() + step * gradient / norms.clamp_min(1e-12))
-        slopes = (moved.logits.exp().sum(dim=1) - kernel_sums) / step
-        return norms.flatten() + slopes - slopes.detach()
-
-    def penalty(self, norms: Tensor) -> Tensor:
+    def penalty(self, inputs: Tensor, log_kernels: Tensor) -> Tensor:
+        (gradient,) = torch.autograd.grad(log_kernels.exp().sum(), inputs, create_graph=True)
+        norms = gradient.flatten(1).norm(dim=1)  # ‖∇ₓ Σ_c K_c‖ for each input
         if self.options.penalty == "one-sided":
             return (norms - 1).relu()
         if self.options.penalty == "two-sided-squared":

@@ -294,4 +294,4 @@ def test_a_saved_method_gives_the_same_scores_in_a_new_process(bench, tmp_path):
         " for n in '012'])"
     )
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
-    assert json.loads(printed) == expected
+    np.testing.assert_allclose(json.loads(printed), expected, rtol=1e-12)

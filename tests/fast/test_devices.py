@@ -51,7 +51,7 @@ def offences(model, network, monkeypatch):
         ("duq", "paper-cnn", {}),
         ("duq", "paper-cnn", {"loss": "log-kernel", "centroid_update": "training-pass"}),
         ("duq", "paper-cnn", {"penalty_every": 2, "penalty_share": 0.5}),
-        ("duq", "paper-cnn", {"penalty_gradient": "finite-difference"}),
+        ("duq", "paper-cnn", {"penalty_share": 0.5}),
     ],
 )
 def test_a_step_keeps_to_one_device_and_never_waits(method, network, options, monkeypatch):

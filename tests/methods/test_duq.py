@@ -17,7 +17,6 @@ PAPER = {
     "centroid_deviation": 1.0,
     "penalty_every": 1,
     "penalty_share": 1.0,
-    "penalty_gradient": "exact",
     "centroid_update": "second-pass",
 }
 
@@ -116,10 +115,9 @@ def test_inputs_whose_kernels_underflow_keep_distinct_scores_and_the_nearest_cla
     )
 
 
-@pytest.mark.parametrize("gradient", ["exact", "finite-difference"])
 @pytest.mark.parametrize("loss", ["kernel", "log-kernel"])
-def test_a_zero_input_gradient_and_a_kernel_of_one_stay_finite(gradient, loss):
-    model = network(penalty_gradient=gradient, loss=loss).float()
+def test_a_zero_input_gradient_and_a_kernel_of_one_stay_finite(loss):
+    model = network(loss=loss).float()
     model.weights.data.zero_()
     model.centroids.zero_()
     value = model.loss(Batch(batch().inputs.float(), batch().labels, 0))
@@ -142,14 +140,6 @@ def test_a_penalty_on_part_of_the_batch_is_that_parts_penalty():
     torch.testing.assert_close(
         penalty_gradients(penalty_share=0.25), penalty_gradients(data=quarter)
     )
-
-
-def test_finite_differences_approach_the_exact_gradient():
-    exact, approximate = (
-        penalty_gradients(),
-        penalty_gradients(penalty_gradient="finite-difference"),
-    )
-    assert 0 < (approximate - exact).norm() < 0.03 * exact.norm()
 
 
 def test_the_training_pass_updates_centroids_as_a_second_pass_of_the_same_network_would():
