@@ -1,6 +1,6 @@
 PYTHON ?= python3
 SUITE ?= quick
-RUN ?= reports/$(SUITE)
+RUN ?= reports/$(basename $(notdir $(SUITE)))
 ARGS ?=
 BIN := .venv/bin
 READY := .venv/.ready

@@ -48,7 +48,7 @@ def measure(name: str, count: int, width: int, classes: int) -> tuple[int, float
 
     unscaled = Preprocessing(geometry=None, mean=(0.0,) * width, deviation=(1.0,) * width)
     started = time.perf_counter()
-    with evaluating(method):
+    with evaluating(*method.models):
         method.fit_on(Task(classes, unscaled, no_split, lambda name, member: train))
     predict_inputs(method, torch.rand(BATCH, width))
     with tempfile.TemporaryDirectory() as folder:

@@ -34,6 +34,7 @@ from uqbench import (
 )
 
 MAX_WEIGHTS = 2**24  # in W, above which the default centroid size shrinks
+SMALLEST_PASS = 16  # inputs, when a batch is divided: BatchNorm normalises each part by itself
 
 
 class DUQ(Method):
@@ -107,8 +108,8 @@ class KernelNetwork(Model):
         if options.penalty_weight == 0 or batch.step % options.penalty_every:
             passes, penalty = [self(inputs)], inputs.new_zeros(())
         else:
-            count = max(2, round(options.penalty_share * len(inputs)))
-            count = len(inputs) if count > len(inputs) - 2 else count  # BatchNorm needs two
+            count = max(SMALLEST_PASS, round(options.penalty_share * len(inputs)))
+            count = len(inputs) if len(inputs) - count < SMALLEST_PASS else count
             penalised = inputs[:count].detach().requires_grad_()
             passes = [self(penalised)] + ([self(inputs[count:])] if count < len(inputs) else [])
             penalty = self.penalty(penalised, passes[0].logits).mean()
@@ -138,11 +139,18 @@ class KernelNetwork(Model):
         return (norms - 1).square()
 
     def before_training(self, train: Split) -> None:
-        if self.options.centroid_deviation is None:
-            inputs, labels = train.take(torch.randperm(len(train))[:256])
+        if self.options.centroid_deviation is not None:
+            return
+        order, seen = torch.randperm(len(train)), torch.zeros_like(self.counts)
+        for start in range(0, len(train), 256):  # until every class has been seen
+            inputs, labels = train.take(order.roll(-start)[:256])
             # In train mode, since BatchNorm has no running statistics yet.
             sums, counts = self.class_sums(self.backbone.train()(inputs), labels)
-            self.centroids.copy_(sums / counts.clamp_min(1)[:, None])
+            self.centroids += sums
+            seen += counts
+            if seen.all():
+                break
+        self.centroids /= seen.clamp_min(1)[:, None]
 
     def after_step(self, batch: Batch) -> None:
         second_pass = self.options.centroid_update == "second-pass"

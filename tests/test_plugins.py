@@ -60,6 +60,7 @@ def test_a_built_in_file_given_again_is_no_clash():
         ("raise SystemExit(3)", "SystemExit"),
         ("needs = ('validaton',)", "Did you mean 'validation'"),
         ("needs = ('validation')", "with the comma"),
+        ("del name", "Mine needs a name"),
         ("k: int = 0.5", "The option 'k'"),
         ("recipe = {'epoch': 3}", "Did you mean 'epochs'"),
     ],

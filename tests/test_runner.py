@@ -295,3 +295,19 @@ def test_a_saved_method_gives_the_same_scores_in_a_new_process(bench, tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
     np.testing.assert_allclose(json.loads(printed), expected, rtol=1e-12)
+
+
+def test_a_data_set_that_raises_fails_only_its_benchmark(bench, write):
+    plugin = """
+        from uqbench import Dataset
+
+        class Lost(Dataset):
+            name = "lost"
+
+            def load(self, split):
+                open("no-such-file")
+    """
+    suite = SUITE + "[benchmarks.other]\ntrain = 'lost'"
+    run = bench(suite, methods=["softmax"], plugins=(write("lost.py", plugin),))
+    assert [(p.kind, p.benchmark) for p in run.record.problems] == [("failed", "other")]
+    assert set(run.results["benchmark"]) == {"digits"}

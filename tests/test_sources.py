@@ -20,10 +20,11 @@ FILES = {
     "far.py": "import scipy\nB = 1",
     "deep/late.py": "C = 1",
     "unused.py": "D = 1",
+    "__init__.py": "E = 1",
 }
 # Modules that the hashed code imports, but whose content cannot change a number.
 HARMLESS = {
-    "cache", "devices", "errors", "jobs.contenders", "plugins", "progress", "sources",
+    "cache", "errors", "jobs.contenders", "plugins", "progress", "sources",
     "storage", "suite", "validation", "userdata.source", "userdata.store", "userdata.tables",
 }  # fmt: skip
 

@@ -14,8 +14,7 @@ from uqbench.data.preprocessing import Normaliser
 from uqbench.data.split import inference_batch_size
 from uqbench.devices import choose_device, scoring_device
 from uqbench.errors import BadInput
-from uqbench.fast import fast_path
-from uqbench.inference import InvalidPrediction, predict_inputs
+from uqbench.inference import InvalidPrediction, evaluating, predict_inputs
 from uqbench.method import Method
 from uqbench.model import Backbone
 from uqbench.plugins import PluginUnusable, Registry, load_registry
@@ -75,7 +74,7 @@ class Detector:
         paths, arrays = zip(*batch, strict=True)
         inputs = self._normalise(torch.from_numpy(np.stack(arrays)).to(self._device))
         if self._encoder is not None:
-            with torch.no_grad(), fast_path(self._encoder):
+            with evaluating(self._encoder):
                 inputs = self._encoder(inputs)
         try:
             answer = predict_inputs(self._method, inputs)

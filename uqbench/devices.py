@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -27,6 +29,23 @@ def choose_device(name: str | None, *, here: bool = True) -> torch.device:
 def scoring_device(device: torch.device) -> torch.device:
     """Scores need float64, which MPS lacks."""
     return torch.device("cpu") if device.type == "mps" else device
+
+
+@contextmanager
+def precision(*, training: bool) -> Iterator[None]:
+    """Fix what float32 means, whatever a plugin or a caller has set.
+
+    Training keeps PyTorch's default of TF32 convolutions on CUDA. Scores do not, since they must
+    agree between batches and between machines.
+    """
+    earlier = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = training
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(earlier[0])
+        torch.backends.cudnn.allow_tf32 = earlier[1]
 
 
 def synchronize(device: torch.device) -> None:

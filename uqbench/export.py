@@ -208,6 +208,8 @@ def _cached(kind: str, key: str, origin: Provenance) -> Entry:
     cache = Cache()
     if entry := cache.find(kind, key):
         return entry
+    if (cache.root / kind / key).exists():
+        cache.remove(kind, key)  # It is damaged, and a run with cached scores would not look.
     raise _stale(f"The weights are no longer in the cache {cache.root}.", origin)
 
 

@@ -5,9 +5,10 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from uqbench.data.split import Split
+from uqbench.devices import precision
 from uqbench.fast import fast_path
 from uqbench.method import Method, Prediction, Query
 from uqbench.model import Model, Outputs
@@ -19,12 +20,19 @@ class InvalidPrediction(ValueError):
     """A method's answer has the wrong shape, or is not a number."""
 
 
-@torch.no_grad()
+@contextmanager
+def evaluating(*models: nn.Module) -> Iterator[None]:
+    with torch.no_grad(), precision(training=False), ExitStack() as stack:
+        for model in models:
+            stack.enter_context(fast_path(model.eval()))
+        yield
+
+
 def forward(model: Model, split: Split, title: str = "") -> Outputs:
     """One pass over a whole split."""
     features = logits = None
     start = 0
-    with fast_path(model.eval()), Progress(title, len(split)) as progress:
+    with evaluating(model), Progress(title, len(split)) as progress:
         for inputs, _ in split.batches():
             outputs = model(inputs)
             if features is None or logits is None:
@@ -38,18 +46,10 @@ def forward(model: Model, split: Split, title: str = "") -> Outputs:
     return Outputs(features, logits)
 
 
-@contextmanager
-def evaluating(method: Method) -> Iterator[None]:
-    with torch.no_grad(), ExitStack() as stack:
-        for model in method.models:
-            stack.enter_context(fast_path(model.eval()))
-        yield
-
-
 def predict_inputs(method: Method, inputs: Tensor) -> Prediction:
     """Predict on one preprocessed batch."""
     query = Query(inputs.clone, lambda member: method.models[member](inputs.clone()))
-    with evaluating(method):
+    with evaluating(*method.models):
         return _predict(method, query, len(inputs), inputs.device)
 
 
@@ -66,7 +66,7 @@ def predict_split(
         return Outputs(whole.features[indices], whole.logits[indices])
 
     parts = []
-    with evaluating(method), Progress(title, len(split)) as progress:
+    with evaluating(*method.models), Progress(title, len(split)) as progress:
         for indices in split._in_order():
             query = Query(partial(take, indices), partial(take_outputs, indices))
             parts.append(_predict(method, query, len(indices), split.device))

@@ -33,7 +33,8 @@ def launch(request: Request, placement: Placement, out: Path, dry_run: bool = Fa
         try:
             run = Runner(plan, executor, out).run(together=placement.parallel)
         except KeyboardInterrupt:
-            say("Stopped. The same command goes on from here.")
+            without = " without --force" if request.force else ""
+            say(f"Stopped. The same command{without} goes on from here.")
             raise
     say(f"The report is in {out / 'report.html'}")
     return not any(problem.kind == "failed" for problem in run.record.problems)

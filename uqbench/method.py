@@ -13,7 +13,7 @@ from uqbench.data.preprocessing import Preprocessing
 from uqbench.data.split import Split
 from uqbench.model import Backbone, Classifier, Model, Outputs
 from uqbench.networks import Architecture
-from uqbench.options import option_types, plain_options, resolve_options
+from uqbench.options import plain_options, resolve_options
 from uqbench.saving import load_state, save_state
 
 NEEDS = ("validation", "auxiliary", "classifier", "logits", "last_layer", "inputs")
@@ -122,12 +122,11 @@ class Method:
 
     @property
     def options(self) -> dict[str, Any]:
-        names = option_types(type(self))
-        return plain_options(type(self), {name: getattr(self, name) for name in names})
+        return plain_options(self)
 
     def state_dict(self) -> dict[str, Any]:
         """What fitting stored. The models' weights are saved apart from it."""
-        own = {"models", "_host", "_architecture", "_task", *option_types(type(self))}
+        own = {"models", "_host", "_architecture", "_task", *plain_options(self)}
         return {name: value for name, value in vars(self).items() if name not in own}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -48,7 +48,8 @@ def resolve_options(method: type, given: dict[str, Any], where: str) -> dict[str
     return values
 
 
-def plain_options(method: type, values: dict[str, Any]) -> dict[str, Any]:
-    """The values as JSON would hold them."""
-    types = option_types(method)
-    return {name: types[name].dump_python(value, mode="json") for name, value in values.items()}
+def plain_options(method: object) -> dict[str, Any]:
+    """An instance's options, as JSON would hold them."""
+    kind: type = type(method)
+    types = option_types(kind)
+    return {name: types[name].dump_python(getattr(method, name), mode="json") for name in types}

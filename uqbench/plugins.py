@@ -58,7 +58,7 @@ class Registry:
             for entry in metadata.entry_points(group=group):
                 self._add(_file_of(entry.module), entry.load)
         for file in files:
-            self.from_files += self._add(file, partial(_import_file, file))
+            self.from_files += self._add(file, partial(_import_named, file))
 
     def method(self, name: str) -> type[Method]:
         if found := self.methods.get(name.lower()):
@@ -154,6 +154,17 @@ def _names_in(file: Path) -> tuple[str, ...]:
     text = file.read_text("utf-8", "replace") if file.is_file() else ""
     names = re.findall(r"""^\s+name\s*(?::[^=\n]+)?=\s*["'](.+?)["']""", text, re.MULTILINE)
     return tuple(name.lower() for name in names) or (file.stem.replace("_", "-").lower(),)
+
+
+def _import_named(file: Path) -> ModuleType:
+    """A file that the user asked for must not silently add nothing."""
+    module = _import_file(file)
+    if not _plugins_in(module):
+        for value in vars(module).values():
+            own = inspect.isclass(value) and value.__module__ == module.__name__
+            if own and issubclass(value, Method | Dataset):
+                raise TypeError(f'{value.__name__} needs a name. Add name = "..." to the class.')
+    return module
 
 
 def _import_file(file: Path) -> ModuleType:

@@ -12,10 +12,10 @@ WARM_UP_SHARE = 0.25
 
 class Recipe(Table):
     epochs: PositiveInt = 30
-    batch_size: int = Field(128, ge=2)
+    batch_size: int = Field(default=128, ge=2)
     optimizer: Annotated[Literal["sgd", "adamw"], AnyCase] = "sgd"
     learning_rate: PositiveFloat = 0.1
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     weight_decay: NonNegativeFloat = 5e-4
     max_gradient_norm: NonNegativeFloat = 0
     """Longer gradients are scaled down to this. 0 turns that off."""

@@ -10,6 +10,7 @@ from uqbench.jobs.describing import benchmark_record, provenance
 from uqbench.jobs.executors import Executor
 from uqbench.jobs.job import Job, Outcome
 from uqbench.jobs.plan import Plan, Row
+from uqbench.jobs.tuning import forget_trials
 from uqbench.progress import duration, say
 from uqbench.report import publish
 from uqbench.report.terminal import print_summary
@@ -31,8 +32,10 @@ class Runner:
     def run(self, together: bool) -> Run:
         """Run what the cache lacks: benchmark by benchmark, or `together` to fill many workers."""
         plan = self.plan
-        for job in plan.forced():
+        forced = plan.forced()
+        for job in forced:
             plan.cache.remove(job.kind, job.key)
+        forget_trials(plan.cache, {job.contender.name for job in forced})
         waiting = {name: self._unscored(name) for name in plan.benchmarks}
         for name in [name for name, rows in waiting.items() if not rows]:
             self._collect(name)

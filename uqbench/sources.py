@@ -16,9 +16,10 @@ from uqbench.storage import digest
 
 ENGINE = Path(__file__).resolve().parent
 TRAINING_CODE = (
-    "data", "fast", "inference.py", "jobs/trained.py", "method.py", "model.py", "networks.py",
-    "options.py", "probabilities.py", "randomness.py", "recipe.py", "saving.py",
-    "timm_networks.py", "training.py", "userdata/checkpoints.py", "userdata/images.py",
+    "data", "devices.py", "fast", "inference.py", "jobs/trained.py", "method.py", "model.py",
+    "networks.py", "options.py", "probabilities.py", "randomness.py", "recipe.py",
+    "saving.py", "timm_networks.py", "training.py", "userdata/checkpoints.py",
+    "userdata/images.py",
 )  # fmt: skip
 SCORING_CODE = (
     "jobs/fitted.py", "jobs/scoring.py", "jobs/tuning.py", "metrics.py", "posthoc.py",
@@ -91,7 +92,11 @@ def _imports(file: Path) -> Iterator[tuple[str | None, list[Path]]]:
             for alias in node.names:
                 name = f"{node.module}.{alias.name}" if node.module else alias.name
                 if node.level:
-                    yield None, _descend([str(file.parents[node.level - 1])], name.split("."))
+                    package = file.parents[node.level - 1]
+                    yield (
+                        None,
+                        [*package.glob("__init__.py"), *_descend([str(package)], name.split("."))],
+                    )
                 else:
                     yield from _absolute(name)
 

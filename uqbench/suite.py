@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -16,7 +17,7 @@ from pydantic import (
 )
 
 from uqbench.errors import BadInput, unknown
-from uqbench.validation import AnyCase, Table
+from uqbench.validation import AnyCase, Table, canonical_key
 
 MAX_SEEDS = 1000
 MAX_SIZE = 4096
@@ -30,6 +31,10 @@ def _as_names(values: object) -> object:
     """Class 7 is the class named "7"."""
     assert isinstance(values, list)
     return [str(value) if type(value) is int else value for value in values]
+
+
+def _canonical(table: dict[str, Any]) -> dict[str, Any]:
+    return {canonical_key(key): value for key, value in table.items()}
 
 
 Names = Annotated[list[str], BeforeValidator(_listed)]
@@ -73,7 +78,7 @@ class Benchmark(Table):
     deviation: Annotated[list[PositiveFloat], BeforeValidator(_listed)] | None = None
 
     epochs: PositiveInt | None = None
-    recipe: dict[str, Any] = Field(default_factory=dict)
+    recipe: Annotated[dict[str, Any], AfterValidator(_canonical)] = Field(default_factory=dict)
     methods: Names | None = None
     seeds: Seeds | None = None
     options: dict[str, Options] = Field(default_factory=dict)

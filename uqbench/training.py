@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uqbench.data.batching import Batches
 from uqbench.data.split import Split
-from uqbench.devices import synchronize
+from uqbench.devices import precision, synchronize
 from uqbench.fast import fast_path
 from uqbench.model import Batch, Model
 from uqbench.progress import Progress, say
@@ -52,6 +52,7 @@ class Trainer:
         self._loss_sum = torch.zeros((), device=self.device)
         self._has_step_hook = type(model).after_step is not Model.after_step
 
+    @precision(training=True)
     def run(
         self, validation: Split | None = None, checkpoint: Path | None = None, title: str = ""
     ) -> History:

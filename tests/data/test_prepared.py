@@ -71,3 +71,22 @@ def test_auxiliary_data_may_not_overlap_a_test_set(prepared, tmp_path):
                 prepared(train="digits", ood="svhn", auxiliary=auxiliary)
             )
     overlap.refuse_auxiliary_in_tests(prepared(train="digits", ood="svhn", auxiliary="cifar100"))
+
+
+def test_files_that_only_share_a_name_are_different_data(prepared, tmp_path):
+    for seed, folder in enumerate("ab"):
+        (tmp_path / folder).mkdir()
+        images = np.random.default_rng(seed).integers(0, 256, (20, 8, 8), dtype=np.uint8)
+        save(tmp_path / folder / "data.npz", images)
+    for tuning, marked in [("a/data.npz", {"data"}), ("b/data.npz", set())]:
+        benchmark = prepared(train="digits", ood="a/data.npz", validation_ood=tuning)
+        assert overlap.tuned_on(benchmark) == marked
+
+
+def test_a_built_in_name_that_hides_a_folder_says_so(prepared, tmp_path):
+    (tmp_path / "digits").mkdir()
+    assert "write ./digits" in prepared(train="digits").notes[0]
+
+
+def test_a_suites_epochs_beat_the_data_sets_in_any_spelling(prepared):
+    assert prepared(train="two-moons", recipe={"Epochs": 1}).recipe.epochs == 1

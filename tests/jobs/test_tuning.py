@@ -48,7 +48,8 @@ def test_the_best_candidate_on_validation_data_is_the_one_scored(bench, save):
     for _, trials in run.tuning.groupby("method"):
         assert trials["value"].nunique() == 2
         assert trials.query("chosen")["value"].item() == trials["value"].max()
-    assert chosen(run, "duq") == chosen(run, "mahalanobis@duq")
+    host, paired = (run.samples[run.samples["method"] == m] for m in ("duq", "mahalanobis@duq"))
+    assert host["prediction"].tolist() == paired["prediction"].tolist()
     best = f"length_scale = {chosen(run, 'duq')['length_scale']}"
     records = run.record.benchmarks["digits"].methods
     assert records["duq"].criterion == "validation accuracy"
@@ -115,3 +116,41 @@ def test_a_candidate_that_diverges_only_loses(bench, save):
 def test_a_grid_that_cannot_be_chosen_from_is_refused(bench, save, old, new, message):
     with pytest.raises(BadInput, match=message):
         bench(SUITE.replace(old, new))
+
+
+def test_force_judges_the_candidates_again(bench, save, write):
+    plugin = """
+        from pathlib import Path
+        from uqbench import PostHoc
+
+        class Signed(PostHoc):
+            name = "signed"
+            sign: int = 1
+
+            def uncertainty(self, outputs):
+                flip = int(Path(__file__).with_name("flip").read_text())
+                return flip * self.sign * outputs.logits.amax(dim=1)
+    """
+    request = {
+        "methods": ["signed"],
+        "plugins": (write("signed.py", plugin),),
+        "force": ("signed",),
+    }
+    signs = []
+    for flip in ("1", "-1"):
+        write("flip", flip)
+        run = bench(SUITE + "options.signed.tune.sign = [1, -1]", **request)
+        signs.append(chosen(run, "signed")["sign"])
+    assert signs == [-1, 1]
+
+
+def test_a_later_table_can_fix_an_option_and_a_pairing_follows_its_rule(bench, save):
+    suite = SUITE.replace(
+        "options.duq.tune.length_scale = [30, 0.2]", "options.duq.length_scale = 0.2"
+    )
+    run = bench(
+        "options.duq.tune.length_scale = [1, 2]" + suite, methods=["duq", "mahalanobis@duq"]
+    )
+    records = run.record.benchmarks["digits"].methods
+    assert (records["duq"].grid, records["duq"].options["length_scale"]) == ({}, 0.2)
+    assert records["mahalanobis@duq"].grid == {"ridge": [1e-6, 100]}

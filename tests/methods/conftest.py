@@ -28,7 +28,7 @@ def on_features():
         model = method.build(architecture.backbone(), classes)
         method._install(architecture, [model.state_dict()], "cpu")
         unscaled = Preprocessing(geometry=None, mean=(0.0,) * width, deviation=(1.0,) * width)
-        with evaluating(method):
+        with evaluating(*method.models):
             train = Outputs(features, method.models[0](features).logits, labels)
             method.fit_on(Task(classes, unscaled, None, lambda name, member: train))
         return method

@@ -1,6 +1,7 @@
 import copy
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 from torch import nn
 from uqbench.methods.duq import DUQ
 
-from uqbench import Backbone, Batch, Query
+from uqbench import Backbone, Batch, Query, Split
+from uqbench.data.preprocessing import Preprocessing
 from uqbench.fast import fast_path
 from uqbench.networks import Architecture
 
@@ -126,7 +128,7 @@ def test_a_zero_input_gradient_and_a_kernel_of_one_stay_finite(loss):
 
 def penalty_gradients(step=0, data=None, **options):
     with_it, without = network(**options).eval(), network(**options | {"penalty_weight": 0}).eval()
-    data = data or Batch(batch().inputs, batch().labels, step)
+    data = data or Batch(batch(count=80).inputs, batch(count=80).labels, step)
     return gradients(with_it, with_it.loss(data)) - gradients(without, without.loss(data))
 
 
@@ -136,7 +138,7 @@ def test_a_penalty_on_every_fourth_step_has_four_times_the_weight():
 
 
 def test_a_penalty_on_part_of_the_batch_is_that_parts_penalty():
-    quarter = Batch(batch().inputs[:3], batch().labels[:3], 0)
+    quarter = Batch(batch(count=80).inputs[:20], batch(count=80).labels[:20], 0)
     torch.testing.assert_close(
         penalty_gradients(penalty_share=0.25), penalty_gradients(data=quarter)
     )
@@ -145,9 +147,9 @@ def test_a_penalty_on_part_of_the_batch_is_that_parts_penalty():
 def test_the_training_pass_updates_centroids_as_a_second_pass_of_the_same_network_would():
     one, two = network(centroid_update="training-pass", penalty_share=0.5).eval(), network().eval()
     for model in (one, two):
-        model.loss(batch())
+        model.loss(batch(count=40))
         with torch.no_grad():
-            model.after_step(batch())
+            model.after_step(batch(count=40))
     torch.testing.assert_close(one.centroids, two.centroids)
 
 
@@ -169,3 +171,13 @@ def test_it_trains_on_networks_without_a_native_second_derivative(name):
     with fast_path(model):
         penalised, plain = (gradients(m, m.loss(data)) for m in (model, unpenalised))
     assert penalised.isfinite().all() and not torch.equal(penalised, plain)
+
+
+def test_even_a_rare_class_starts_at_its_mean():
+    labels = np.array([0] * 2999 + [1])
+    raw = Preprocessing(geometry=None, mean=(0,), deviation=(1,))
+    train = Split(labels[:, None] + 1.0, np.arange(3000), labels, raw, torch.device("cpu"))
+    torch.manual_seed(0)
+    model = DUQ(centroid_size=3).build(Backbone(nn.Identity(), 1), 2).requires_grad_(False)
+    model.before_training(train)
+    torch.testing.assert_close(model.centroids, model.weights[:, :, 0] * torch.tensor([[1], [2]]))

@@ -139,11 +139,14 @@ def test_a_new_process_needs_neither_run_nor_cache(
     assert not (tmp_path / "no-cache").exists()
 
 
-@pytest.mark.parametrize("lost", ["networks", "scores"])
+@pytest.mark.parametrize("lost", ["networks", "scores", "damaged"])
 def test_the_printed_command_rebuilds_lost_weights(uqbench, measurements, tmp_path, cache, lost):
     suite = write_suite(tmp_path, measurements, ["softmax"])
     uqbench("run {} --out {}", suite, tmp_path / "run")
-    shutil.rmtree(cache / lost)
+    if lost == "damaged":
+        next(cache.glob("networks/*/weights.safetensors")).write_bytes(b"cut short")
+    else:
+        shutil.rmtree(cache / lost)
     export = ("export {} --method softmax --out {}", tmp_path / "run", tmp_path / "detector")
     program, *words = shlex.split(uqbench(*export, status=2).splitlines()[-1])
     assert program == "uqbench"

@@ -1,5 +1,6 @@
 """The `uqbench` command. Commands import what they need when they run, so `--help` is quick."""
 
+import io
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -44,4 +45,6 @@ _register("cache", caching.cache)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a redirect on Windows is not UTF-8
     app(prog_name="uqbench")

@@ -12,7 +12,6 @@ from uqbench.errors import BadInput
 from uqbench.networks import BUILT_IN, FOR_FEATURES
 from uqbench.recipe import Recipe
 from uqbench.suite import Benchmark
-from uqbench.validation import canonical_key
 
 LARGEST_DEFAULT_SIDE = 64  # for the built-in networks, which are made for small images
 DEFAULT_STEPS = 1200
@@ -119,12 +118,12 @@ def _statistics(train: Subset) -> tuple[list[float], list[float]]:
         deviation = np.sqrt((weights * (levels - mean[:, None]) ** 2).sum(axis=1))
     constant = deviation <= 1e-7 * np.abs(mean)
     # Rounded to what the network computes in, so that every machine gets the same cache key.
-    return np.float32(mean).tolist(), np.float32(np.where(constant, 1, deviation)).tolist()
+    return mean.astype("f4").tolist(), np.where(constant, 1, deviation).astype("f4").tolist()
 
 
 def choose_recipe(spec: Benchmark, network: Network, count: int, where: str) -> Recipe:
     """What the suite says, over a budget of about `DEFAULT_STEPS` steps."""
-    given = {canonical_key(key): value for key, value in spec.recipe.items()}
+    given = dict(spec.recipe)
     if spec.epochs:
         given["epochs"] = spec.epochs
     chosen: dict[str, Any] = {"batch_size": 128 if count >= 10_000 else 64, "max_gradient_norm": 2}

@@ -104,7 +104,13 @@ class Origins:
                 raise unknown(f"split of {stem}:", split, dataset.splits)
             if labelled and group:
                 raise BadInput(f"`group` is for your own files, and {stem} is a built-in data set.")
-            return Registered(dataset()), split or None
+            origin = Registered(dataset())
+            if (self.base / name).exists():
+                origin.notes.append(
+                    f"{name} is the built-in data set here, and not your files of that name. "
+                    f"For those, write ./{name}"
+                )
+            return origin, split or None
         path = self.base / Path(name).expanduser()
         if path.exists():
             source = open_source(

@@ -41,7 +41,7 @@ def tuned_on(prepared: Prepared) -> set[str]:
     return {
         name
         for name, subset in prepared.ood.items()
-        if _same_origin(tuning, subset)
+        if _same_origin(prepared, tuning, subset)
         or len(_shared(tuning, subset)) > 0.01 * min(len(tuning), len(subset))
     }
 
@@ -51,7 +51,7 @@ def refuse_auxiliary_in_tests(prepared: Prepared) -> None:
     if auxiliary is None:
         return
     for subset in [prepared.splits["test"], *prepared.ood.values()]:
-        if _same_origin(auxiliary, subset):
+        if _same_origin(prepared, auxiliary, subset):
             raise BadInput(f"{auxiliary.name} cannot be both auxiliary data and a test set.")
         if pairs := _shared(auxiliary, subset):
             raise BadInput(
@@ -60,5 +60,5 @@ def refuse_auxiliary_in_tests(prepared: Prepared) -> None:
             )
 
 
-def _same_origin(outside: Subset, test: Subset) -> bool:
-    return outside.name == test.name.partition(":")[0]
+def _same_origin(prepared: Prepared, outside: Subset, test: Subset) -> bool:
+    return outside.name in prepared.registered and outside.name == test.name.partition(":")[0]

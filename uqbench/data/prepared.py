@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -35,8 +35,8 @@ class Prepared:
     columns: list[str] | None
     """The names of the features, if a table gave them."""
     ood: dict[str, Subset] = field(default_factory=dict)
-    distances: dict[str, str] = field(default_factory=dict)
-    """"near" or "far", for the OoD sets of which the suite says so."""
+    distances: dict[str, Literal["near", "far"]] = field(default_factory=dict)
+    """For the OoD sets of which the suite says so."""
     network_identity: str = ""
     """A hash of the network's code and initial weights, where the engine's hash leaves off."""
     classifier: dict[str, Any] | None = None
@@ -46,6 +46,8 @@ class Prepared:
     missing: list[str] = field(default_factory=list)
     """Why OoD sets were left out."""
     own_files: bool = False
+    registered: set[str] = field(default_factory=set)
+    """The data sets that were opened by name. Paths can share a name by chance."""
 
 
 def with_defaults(spec: Benchmark, origins: Origins) -> Benchmark:
@@ -111,8 +113,10 @@ def prepare(
     _add_outside_data(prepared, outside, skip_missing)
     for used in opened:
         prepared.notes += used.notes
-        if isinstance(used, Registered) and used.dataset.credit:
-            prepared.credits[used.name] = used.dataset.credit
+        if isinstance(used, Registered):
+            prepared.registered.add(used.name)
+            if used.dataset.credit:
+                prepared.credits[used.name] = used.dataset.credit
     _inspect_network(prepared, network, base)
     return prepared
 
@@ -144,7 +148,7 @@ def _add_outside_data(
         for given in listed:
             if given not in names:
                 raise unknown(f"OoD set under `{distance}`:", given, names)
-            prepared.distances[names[given]] = distance
+            prepared.distances[names[given]] = "near" if given in spec.near else "far"
     for role, wanted in (("validation_ood", spec.validation_ood), ("auxiliary", spec.auxiliary)):
         if wanted is None:
             continue

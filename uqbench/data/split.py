@@ -43,9 +43,7 @@ class Split:
         self._labels = torch.tensor(labels, dtype=torch.long, device=device)
         self._mapped, self._rows = array, rows
         # A memory map may exceed the device, so it is read batch by batch.
-        self._resident = (
-            None if isinstance(array, np.memmap) else torch.from_numpy(array[rows]).to(device)
-        )
+        self._resident = None if isinstance(array, np.memmap) else self._send(array[rows])
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -64,6 +62,10 @@ class Split:
         for indices in self._in_order():
             yield self.take(indices)
 
+    def _send(self, values: np.ndarray) -> Tensor:
+        lacks_float64 = self.device.type == "mps" and values.dtype == np.float64
+        return torch.from_numpy(values).to(self.device, torch.float32 if lacks_float64 else None)
+
     def _in_order(self) -> tuple[Tensor, ...]:
         return self._place(torch.arange(len(self))).split(inference_batch_size(self.shape))
 
@@ -74,7 +76,7 @@ class Split:
     def _stored(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         if self._resident is None:
             rows = self._rows[indices.cpu().numpy()]
-            stored = torch.from_numpy(read_rows(self._mapped, rows)).to(self.device)
+            stored = self._send(read_rows(self._mapped, rows))
         else:
             stored = self._resident.index_select(0, indices.to(self.device))
         return stored, self._labels[indices.to(self.device)]

@@ -72,14 +72,17 @@ class Labels:
         self.defaults = defaults
         """Options that suit the data, by method."""
 
-    def settings(self, label: str) -> Options:
-        merged: dict[str, Any] = {}
-        for table in self.tables:
+    def settings(self, *labels: str) -> Options:
+        merged: dict[str, Any] = {"recipe": {}, "tune": {}}
+        for label, table in product(labels, self.tables):
             for key in (key for key in table if key.lower() == label.lower()):
                 given = table[key].model_dump(exclude_unset=True)
-                for nested in ("recipe", "tune"):
-                    given[nested] = merged.get(nested, {}) | _flat(given.get(nested, {}))
-                merged |= given
+                recipe, tune = _flat(given.pop("recipe", {})), _flat(given.pop("tune", {}))
+                fixed = {*given, *(f"recipe.{name}" for name in recipe)}
+                inherited = {
+                    name: grid for name, grid in merged["tune"].items() if name not in fixed
+                }
+                merged |= given | {"recipe": merged["recipe"] | recipe, "tune": inherited | tune}
         return Options.model_validate(merged)
 
     def resolve(self, label: str, *, pairing: bool = True) -> Contender:
@@ -87,6 +90,10 @@ class Labels:
         name, paired, host = (settings.method or label).partition("@")
         if paired and not pairing:
             raise BadInput(f"{label!r} is a pairing, and pairings cannot be nested.")
+        if paired:
+            # Both sides are labels, so `knn@duq` differs from `knn` only in whose features it has.
+            settings = self.settings(name, label).model_copy(update={"recipe": settings.recipe})
+            name = self.settings(name).method or name
         method = self.registry.method(name)
         given = self.defaults.get(method.name, {}) | (settings.model_extra or {})
         for key, values in settings.tune.items():
@@ -114,7 +121,7 @@ class Labels:
 
 def _flat(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """`tune.recipe.learning_rate` arrives as a table in a table."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, dict) and canonical_key(key) == "recipe":
             flat |= _flat(value, "recipe.")

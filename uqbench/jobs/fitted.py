@@ -55,7 +55,7 @@ class Fitted:
             self._fitting_outputs,
         )
         seed_everything(derive_seed(seed, "fit"), self.device)
-        with self._timed(prepared.splits["train"]) as watch, evaluating(method):
+        with self._timed(prepared.splits["train"]) as watch, evaluating(*method.models):
             method.fit_on(task)
         self.train_seconds = watch.seconds + sum(entry.info["seconds"] for entry in self.entries)
 

@@ -81,7 +81,12 @@ class Plan:
     def scored(self, row: Row) -> Entry | None:
         """The row's cached scores, if they come from the weights that the cache holds now."""
         entry = self.cache.find("scores", row.scoring.key)
-        for key, weights in entry.info["networks"].items() if entry else ():
+        if entry is None:
+            return None
+        encoder = entry.info["encoder"]
+        if encoder and not self.cache.find("networks", encoder, check_files=False):
+            return None
+        for key, weights in entry.info["networks"].items():
             network = self.cache.find("networks", key, check_files=False)
             if network is None or network.files[WEIGHTS] != weights:
                 return None
@@ -107,7 +112,7 @@ class Plan:
             self._note("skipped", benchmark, label, str(error))
         except PluginUnusable as error:
             self._note("failed", benchmark, label, str(error))
-        except (BadInput, OSError):
+        except BadInput:
             raise
         except (Exception, SystemExit) as error:
             reason = f"{type(error).__name__}: {error}"
@@ -174,8 +179,8 @@ class Plan:
             if contender is None:
                 continue
             with self._alone(name, label):
-                if reason := obstacle(label, contender, prepared, self.registry):
-                    self._note("skipped", name, label, reason)
+                if why := obstacle(label, contender, prepared, self.registry):
+                    self._note("skipped", name, label, why)
                 else:
                     planned.rows += [
                         _row(networks, setting, label, contender, seed) for seed in range(seeds)

@@ -30,6 +30,7 @@ ARRAY_SIZE = 1000  # Slurm's default MaxArraySize is 1001
 DEFAULT_MINUTES = 240
 MAX_RESTARTS = 100
 SQUEUE_PATIENCE_SECONDS = 600
+FILE_DELAY_SECONDS = 90  # for which NFS may deny that a new file exists
 INTERRUPTED = {"TIMEOUT", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL"}
 ENDED = INTERRUPTED | {"COMPLETED", "CANCELLED", "FAILED", "OUT_OF_MEMORY", "DEADLINE"}
 
@@ -83,6 +84,7 @@ class Slurm:
     def _follow(self, jobs: dict[str, Job]) -> Iterator[tuple[Job, Outcome]]:
         tasks, adopted = self._adopt_or_submit(list(jobs.values()))
         restarts: Counter[str] = Counter()
+        completed: dict[Task, float] = {}
         pause = 1.0
         while tasks:
             self.live = len(tasks)
@@ -96,6 +98,10 @@ class Slurm:
                 outcome = self._outcome(jobs[key], task)
                 if outcome is None and state is not None and state not in ENDED:
                     continue
+                if outcome is None and state == "COMPLETED":
+                    waited = time.monotonic() - completed.setdefault(task, time.monotonic())
+                    if waited < FILE_DELAY_SECONDS:
+                        continue
                 del tasks[key]
                 # An adopted job may have been left half submitted by the process that died.
                 retry = state in INTERRUPTED or (key in adopted and state == "FAILED")

@@ -16,7 +16,7 @@ from uqbench.data.preprocessing import Preprocessing
 from uqbench.data.split import Split
 from uqbench.data.subset import Subset
 from uqbench.devices import scoring_device, synchronize
-from uqbench.inference import forward
+from uqbench.inference import evaluating, forward
 from uqbench.jobs.contenders import Contender
 from uqbench.method import Method
 from uqbench.model import Backbone, Classifier, Model, Outputs
@@ -197,6 +197,10 @@ class Networks:
 
         def build(folder: Path) -> dict[str, Any]:
             model, split = load()
+            # Untimed, since a process's first batch also loads and chooses kernels.
+            with evaluating(model):
+                model(next(split.batches())[0])
+            synchronize(split.device)
             started = time.perf_counter()
             outputs = forward(model, split, title)
             synchronize(split.device)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from uqbench import metrics
+from uqbench.cache import Cache
 from uqbench.jobs.contenders import Contender
 from uqbench.jobs.fitted import Fitted, method_identity
 from uqbench.jobs.trained import WEIGHTS, Networks
@@ -33,6 +34,14 @@ def tune(networks: Networks, contender: Contender, seed: int) -> tuple[Contender
     return contender.choose(choices[best]), trials
 
 
+def forget_trials(cache: Cache, methods: set[str]) -> None:
+    """Make these methods judge their candidates again. The candidates' networks stay."""
+    for folder in list((cache.root / "trials").glob("*")) if methods else ():
+        entry = cache.find("trials", folder.name, touch=False)
+        if entry and entry.info.get("method") in methods:
+            cache.remove("trials", folder.name)
+
+
 def _criterion(networks: Networks, candidate: Contender, seed: int) -> float:
     splits = networks.prepared.splits
     outside = splits["validation_ood"] if candidate.criterion == "auroc" else None
@@ -50,7 +59,7 @@ def _criterion(networks: Networks, candidate: Contender, seed: int) -> float:
             value = float((predicted == splits["validation"].labels).mean())
         else:
             value = metrics.auroc(inside.uncertainty, fitted.predict(outside)[0].uncertainty)
-        return {"title": f"{fitted.title}, a candidate", "value": value}
+        return {"title": f"{fitted.title}, a candidate", "method": candidate.name, "value": value}
 
     key = digest(
         method_identity(networks, candidate),
