@@ -105,7 +105,7 @@ def tricks(size: Size) -> Comparison:
 Rows = dict[str, Callable[[Size], Comparison]]
 
 ON_CPU: Rows = {
-    "cnn-step": partial(duq_step, CNN, 2, 17),
+    "cnn-step": partial(duq_step, CNN, 2, 41),
     "resnet-step": partial(duq_step, RESNET, 1.3, 3),
     "softmax-epoch": partial(epoch, "softmax", CNN, "cpu", 10, 1.4),
     "recipes": recipes,

@@ -45,6 +45,8 @@ class TwoMoons(Dataset):
                 "weight_deviation": 1.0,
                 "centroid_deviation": 1.0,
                 "initial_count": 20,
+                "penalty_share": 1.0,
+                "centroid_update": "second-pass",
             }
         },
     }

@@ -66,8 +66,8 @@ class DUQ(Method):
 
     # Cheaper recipes, which change the maths. The paper's is 1, 1 and "second-pass".
     penalty_every: PositiveInt = 1  # on every k-th step, at k times the weight
-    penalty_share: Annotated[float, Field(gt=0, le=1)] = 1.0  # on this part of the batch
-    centroid_update: Literal["second-pass", "training-pass"] = "second-pass"
+    penalty_share: Annotated[float, Field(gt=0, le=1)] = 0.125  # on this part of the batch
+    centroid_update: Literal["second-pass", "training-pass"] = "training-pass"
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         return KernelNetwork(backbone, classes, self)

@@ -33,8 +33,8 @@ class Offences(TorchDispatchMode):
 
 def offences(model, network, monkeypatch):
     monkeypatch.setattr(training, "seed_everything", lambda seed, device: None)  # no generator
-    train = workloads.split(network, 32, META)
-    trainer = training.Trainer(model(train), train, workloads.recipe(network, 8), seed=0)
+    train = workloads.split(network, 64, META)
+    trainer = training.Trainer(model(train), train, workloads.recipe(network, 32), seed=0)
     with fast_path(trainer.model):
         trainer.batches[0]  # an epoch's order is sent to the device once
         with Offences() as seen:
