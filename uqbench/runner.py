@@ -51,7 +51,8 @@ class Runner:
                 self._wave(row.scoring for row in rows if not self._blocked(row))
                 for name in group:
                     self._collect(name)
-                if group != groups[-1]:
+                # Without training ahead, the final report is only moments away.
+                if any(jobs for name, jobs in training.items() if name not in self.collected):
                     self._publish()
                     say(f"The report so far is in {self.out / 'report.html'}")
         run = self._publish()
