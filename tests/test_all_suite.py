@@ -15,7 +15,9 @@ def test_it_lists_every_method_that_comes_with_uqbench():
 def test_its_benchmarks_are_the_quick_suites():
     def keys(suite):
         benchmarks = read_suite(built_in_suites()[suite]).benchmarks.items()
-        return {name: b.model_dump(exclude={"auxiliary", "options"}) for name, b in benchmarks}
+        return {
+            name: b.model_dump(exclude={"auxiliary", "options", "seeds"}) for name, b in benchmarks
+        }
 
     assert keys("all") == keys("quick")
 

@@ -59,7 +59,8 @@ def cost(view: View, styles: dict[str, Style]) -> Sheet | None:
             axes.plot(
                 [time, time], [estimate.low, estimate.high], color=style.colour, lw=1, zorder=2
             )
-            look = {"color": style.colour, "ms": 7, "mec": "white", "mew": 0.5, "zorder": 3}
+            height = 3 + estimate.mean  # where markers overlap, the better method shows
+            look = {"color": style.colour, "ms": 7, "mec": "white", "mew": 0.5, "zorder": height}
             entries.append((axes.plot(time, estimate.mean, style.marker, **look)[0], label))  # type: ignore[arg-type]
         low, high = min(times.values()) / 1.3, max(times.values()) * 1.3
         logarithmic(axes, "x", low, high)
