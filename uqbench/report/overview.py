@@ -61,7 +61,7 @@ def cost(view: View, styles: dict[str, Style]) -> Sheet | None:
             )
             height = 3 + estimate.mean  # where markers overlap, the better method shows
             look = {"color": style.colour, "ms": 7, "mec": "white", "mew": 0.5, "zorder": height}
-            entries.append((axes.plot(time, estimate.mean, style.marker, **look)[0], label))  # type: ignore[arg-type]
+            entries.append((axes.plot(time, estimate.mean, style.marker, **look)[0], label))
         low, high = min(times.values()) / 1.3, max(times.values()) * 1.3
         logarithmic(axes, "x", low, high)
         axes.set_xlim(low, high)
