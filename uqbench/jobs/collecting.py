@@ -16,12 +16,11 @@ from uqbench.data.subset import Subset
 from uqbench.jobs.plan import Row
 from uqbench.jobs.scoring import SCORES, map_grid, scored_sets
 from uqbench.runs.record import Problem, RunRecord, ScoreRecord
-from uqbench.runs.run import COLUMNS, THUMBNAILS_PER_SET, Run
+from uqbench.runs.run import COLUMNS, THUMBNAILS_PER_SET, Run, stacked
 from uqbench.saving import load_state
 
 THUMBNAIL_SIDE = 64
 MAX_POINTS = 1500
-TEXT_COLUMNS = ("benchmark", "method", "dataset", "id")
 
 
 def at_chance(predictions: np.ndarray, labels: np.ndarray, classes: int) -> bool:
@@ -100,19 +99,10 @@ def collect(prepared: Prepared, scored: list[tuple[Row, Entry]]) -> Collected:
 
 
 def assemble(record: RunRecord, parts: list[Collected]) -> Run:
-    tables = {}
-    for name, columns in COLUMNS.items():
-        frames = [frame[columns] for part in parts for frame in part.tables[name] if len(frame)]
-        if name in ("samples", "losses", "maps"):
-            # Categories that differ would turn millions of rows back into text.
-            for column in set(TEXT_COLUMNS) & set(columns) if frames else ():
-                known = pd.Index(
-                    np.concatenate([f[column].cat.categories for f in frames])
-                ).unique()
-                frames = [f.assign(**{column: f[column].cat.set_categories(known)}) for f in frames]
-        tables[name] = (
-            pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
-        )
+    tables = {
+        name: stacked([frame for part in parts for frame in part.tables[name]], columns)
+        for name, columns in COLUMNS.items()
+    }
     return Run(record, **tables)
 
 
