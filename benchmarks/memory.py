@@ -7,8 +7,6 @@ fits, scores a batch and saves its state, as a run would.
 """
 
 import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -26,6 +24,8 @@ from uqbench.method import Task
 from uqbench.model import Outputs
 from uqbench.networks import Architecture
 from uqbench.plugins import load_registry
+
+from .resident import peak_resident_bytes
 
 METHODS = ("knn", "mahalanobis", "relative-mahalanobis", "vim", "react", "ddu")
 TARGET_BYTES = 2 * 10**9
@@ -53,8 +53,7 @@ def measure(name: str, count: int, width: int, classes: int) -> tuple[int, float
     predict_inputs(method, torch.rand(BATCH, width))
     with tempfile.TemporaryDirectory() as folder:
         method.save(Path(folder) / "method.safetensors")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter() - started
+    return peak_resident_bytes(), time.perf_counter() - started
 
 
 def main(

@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import io
 import multiprocessing
-import resource
 import sys
 import tempfile
 import time
@@ -35,6 +34,8 @@ from uqbench.runs.record import (
 )
 from uqbench.runs.results import job_results
 from uqbench.runs.run import CATEGORICAL, COLUMNS, THUMBNAILS_PER_SET, Run, stacked
+
+from .resident import peak_resident_bytes
 
 
 def synthetic_run(
@@ -162,8 +163,7 @@ def _report(folder: Path) -> None:
 
 def _peak_bytes(step: Callable[[Path], None], folder: Path) -> int:
     step(folder)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return peak_resident_bytes()
 
 
 def _measure(step: Callable[[Path], None], folder: Path) -> tuple[float, float]:

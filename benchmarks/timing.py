@@ -5,9 +5,7 @@ side's allocator settings from another, and give each its own peak memory.
 """
 
 import multiprocessing
-import resource
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +13,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 import torch
+
+from .resident import peak_resident_bytes
 
 Work = Callable[[], object]
 
@@ -102,5 +102,4 @@ def _finish() -> int:
     _work.clear()
     if torch.cuda.is_initialized():
         return torch.cuda.max_memory_allocated()
-    unit = 1 if sys.platform == "darwin" else 1024
-    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak_resident_bytes()
