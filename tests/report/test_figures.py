@@ -6,6 +6,7 @@ from uqbench.benchmarks.report_scale import synthetic_run
 
 from uqbench.report import curves, distributions, maps
 from uqbench.report.figures import draw
+from uqbench.report.sheet import Cell, Sheet, logarithmic
 from uqbench.report.styles import styles_of
 from uqbench.report.view import View
 from uqbench.runs.folder import load_run
@@ -76,6 +77,22 @@ def test_six_methods_and_five_seeds_are_mapped_side_by_side():
     titles = [axes.get_title("left") for axes in panels]
     assert titles == [f"{label}, seed {seed}" for seed in range(5) for label in "abcdef"]
     assert len({axes.get_position().y0 for axes in panels[:6]}) == 1
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "shown"),
+    [(0.0012, 0.0025, ["0.0015", "0.002"]), (0.0012, 0.0028, ["0.0015", "0.002", "0.0025"])],
+)
+def test_a_ticks_label_is_whole_or_absent(low, high, shown):
+    sheet = Sheet(2, Cell())
+    panels = [sheet.panel("Cost") for _ in range(2)]
+    for axes in panels:
+        logarithmic(axes, "x", low, high)
+        axes.set_xlim(low, high)
+    sheet.files()
+    for axes in panels:
+        labels = [x for x in axes.get_xticklabels() if low <= x.get_position()[0] <= high]
+        assert [label.get_text() for label in labels] == shown
 
 
 @pytest.mark.slow

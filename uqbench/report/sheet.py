@@ -23,6 +23,8 @@ from uqbench.report.text import printable, shortened
 DPI = 200
 LEGEND_ROW = 0.165
 """In inches, like every length here."""
+_DIGIT = 0.067
+"""The width of one in a tick's label."""
 GREY = "#59616b"
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -53,6 +55,7 @@ class Sheet:
         size = (self._columns * cell.width, rows * self._height + footer)
         self.figure = Figure(figsize=size, dpi=DPI)
         self._boxes: list[dict[str, Any]] = []
+        self._panels: list[Axes] = []
 
     def panel(self, title: str, x: str = "", y: str = "", about: str = "") -> Axes:
         """The next panel. `about` adds to the title for readers who cannot see it."""
@@ -66,6 +69,7 @@ class Sheet:
         axes.set(xlabel=x, ylabel=shortened(y, int(height * 19)))
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        self._panels.append(axes)
         return axes
 
     def footer(self, about: str, width: float) -> Axes:
@@ -90,6 +94,8 @@ class Sheet:
             text.set_text(shortened(label, 20))
 
     def files(self) -> dict[str, bytes]:
+        for axes in self._panels:
+            self._hide_overhanging_labels(axes)
         panels = json.dumps({"columns": self._columns, "boxes": self._boxes})
         contents = {}
         for suffix, metadata in (("png", {PANELS_KEY: panels}), ("pdf", {"CreationDate": None})):
@@ -97,6 +103,14 @@ class Sheet:
             self.figure.savefig(buffer, format=suffix, metadata=metadata)
             contents[suffix] = buffer.getvalue()
         return contents
+
+    def _hide_overhanging_labels(self, axes: Axes) -> None:
+        """Cut at the panel's edge, a tick's 0.0025 would read as 0.002."""
+        start = axes.bbox.x0 / DPI - self.cell.left
+        for label in axes.get_xticklabels():
+            centre = axes.get_xaxis_transform().transform(label.get_position())[0] / DPI - start
+            if min(centre, self.cell.width - centre) < len(label.get_text()) * _DIGIT / 2:
+                label.set_visible(False)
 
     def _axes(self, left: float, top: float, width: float, height: float) -> Axes:
         across, down = self.figure.get_size_inches()
