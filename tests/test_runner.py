@@ -12,6 +12,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from uqbench import BadInput, Method
 from uqbench.cache import Cache
+from uqbench.housekeeping import inventory
 from uqbench.inference import predict_inputs
 from uqbench.jobs.collecting import at_chance
 
@@ -124,6 +125,15 @@ def test_force_redoes_a_method_but_keeps_a_network_that_it_only_borrows(bench):
     bench(SUITE)
     bench(SUITE, force=("mahalanobis", "duq"))
     assert bench.jobs == ["train duq, seed 0", "score mahalanobis, seed 0", "score duq, seed 0"]
+
+
+def test_a_variant_trains_under_its_own_label(bench):
+    suite = 'options.plain = { like = "duq", penalty_weight = 0 }' + SUITE
+    bench(suite, methods=["duq", "knn@plain", "plain"])
+    trained = [job for job in bench.jobs if job.startswith("train")]
+    assert trained == ["train duq, seed 0", "train plain, seed 0"]
+    titles = [each.title for each in inventory(Cache()) if each.kind == "networks"]
+    assert sorted(titles) == ["digits: training duq, seed 0", "digits: training plain, seed 0"]
 
 
 def test_any_damaged_cache_file_gives_the_same_numbers(bench, cache):

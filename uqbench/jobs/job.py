@@ -45,6 +45,7 @@ class Job(BaseModel):
     """With `kind`, the cache entry that it makes."""
     title: str
     setting: Setting
+    label: str
     contender: Contender
     seed: int
     member: int = 0
@@ -70,7 +71,7 @@ def run_job(job: Job, device: str | None = None, networks: Networks | None = Non
             torch.cuda.set_device(networks.device.index or 0)
         if job.kind == "networks":
             _require_unchanged(job, networks.key(job.contender, job.seed, job.member))
-            networks.obtain(job.contender, job.seed, job.member)
+            networks.obtain(job.contender, job.seed, job.member, job.label)
         else:
             _require_unchanged(job, score_key(networks, job.contender, job.seed))
             score(networks, job.contender, job.seed)

@@ -83,10 +83,10 @@ class Networks:
             member,
         )
 
-    def obtain(self, contender: Contender, seed: int, member: int) -> Entry:
+    def obtain(self, contender: Contender, seed: int, member: int, label: str = "") -> Entry:
         """The entry with the network's `WEIGHTS`. Its info has `seconds` and `curves`."""
         contender = contender.trained
-        title = f"{self.prepared.name}: training {self.describe(contender, seed, member)}"
+        title = f"{self.prepared.name}: training {self.describe(contender, seed, member, label)}"
 
         def build(folder: Path) -> dict[str, Any]:
             if self.prepared.classifier is not None:
@@ -109,9 +109,11 @@ class Networks:
 
         return self.cache.obtain("networks", self.key(contender, seed, member), build)
 
-    def describe(self, contender: Contender, seed: int, member: int) -> str:
+    def describe(self, contender: Contender, seed: int, member: int, label: str = "") -> str:
+        """The label tells one method's variants apart. In `knn@duq` the network is DUQ's."""
         method = contender.trained.create(self.registry)
-        name = "classifier" if type(method).build is Method.build else method.name
+        own = label.rpartition("@")[2] or method.name
+        name = "classifier" if type(method).build is Method.build else own
         return f"{name}{f' {member + 1}' if member else ''}, seed {seed}"
 
     def _untrained(self, method: Method, seed: int, member: int) -> tuple[Model, float]:
