@@ -53,7 +53,7 @@ def test_the_manuals_tables_have_the_published_figures(page):
             label, *cells = row.strip("|").split("|")
             label = re.search("`(.+?)`", label)[1]
             for column, cell in zip(columns.split("; "), cells, strict=False):
-                measured = f"{results.loc[label, column]:.3f}" if label in results.index else "not"
+                measured = f"{results.loc[label, column]:.3f}"
                 assert cell.split()[0].strip("*") == measured, (label, column)
 
 
