@@ -127,7 +127,7 @@ def test_force_redoes_a_method_but_keeps_a_network_that_it_only_borrows(bench):
     assert bench.jobs == ["train duq, seed 0", "score mahalanobis, seed 0", "score duq, seed 0"]
 
 
-def test_a_variant_trains_under_its_own_label(bench):
+def test_a_variant_trains_under_its_own_label(bench, cache):
     suite = 'options.plain = { like = "duq", penalty_weight = 0 }' + SUITE
     bench(suite, methods=["duq", "knn@plain", "plain"])
     trained = [job for job in bench.jobs if job.startswith("train")]
