@@ -5,6 +5,8 @@ PUBLISHED = reports/published/$(notdir $(RUN:/=))
 ARGS ?=
 BIN := .venv/bin
 READY := .venv/.ready
+# Tests are small, so a process for each core is faster than threads.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
 .PHONY: setup bench report publish speed test test-slow test-gpu lint
 
@@ -30,16 +32,17 @@ publish:
 	rm -rf "$(PUBLISHED)"
 	mkdir -p "$(PUBLISHED)/figures"
 	cd "$(RUN)" && cp -r run.json report.md *.csv tables "$(CURDIR)/$(PUBLISHED)"
+	rm "$(PUBLISHED)/comparisons.csv" "$(PUBLISHED)"/tables/*.tex
 	cp "$(RUN)"/figures/*.png "$(PUBLISHED)/figures"
 
 speed: $(READY)
 	$(BIN)/python -m uqbench.benchmarks.speed $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-slow: $(READY)
-	$(BIN)/pytest -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu $(ARGS)
@@ -47,4 +50,5 @@ test-gpu: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy uqbench methods datasets benchmarks
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/mypy uqbench methods datasets benchmarks examples

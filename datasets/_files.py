@@ -9,27 +9,44 @@ from collections.abc import Callable, Iterator
 from http.client import HTTPException
 from pathlib import Path
 
-from filelock import FileLock
-
-from uqbench import BadInput, DataUnavailable, data_folder, offline
+from uqbench import BadInput, Data, Dataset, DataUnavailable, data_folder, offline
+from uqbench.store.locks import lock_on
 
 SILENCE_SECONDS = 5  # after which a server counts as unreachable
 
 
+class StoredOnly(Dataset):
+    """A data set without a download. The engine reads its npz file, if that is there."""
+
+    splits = ("test",)
+    gives_way = True
+
+    def load(self, split: str) -> Data:
+        raise DataUnavailable(f"{self.name} has no download, so {_as_npz(self.name, split)}.")
+
+
+def _as_npz(name: str, split: str) -> str:
+    return (
+        f"save it as {name}-{split}.npz (`images` as uint8, and `labels`) in the folder that "
+        "UQBENCH_DATA names"
+    )
+
+
 def download(
-    name: str, split: str, fetch: Callable[[Path], object], done: Callable[[], bool]
+    name: str,
+    split: str,
+    fetch: Callable[[Path], object],
+    done: Callable[[], bool],
+    by_hand: str = "",
 ) -> None:
     """Run `fetch` on an empty folder, and move its files to the data folder once all are whole."""
     root = data_folder()
-    remedy = (
-        f"Run again with a network, or save it as {name}-{split}.npz (`images` as uint8, and "
-        "`labels`) in the folder that UQBENCH_DATA names."
-    )
+    remedy = f"Run again with a network, or {by_hand or _as_npz(name, split)}."
     if offline():
         raise DataUnavailable(
             f"{name} is not on disk, and UQBENCH_OFFLINE forbids downloads. {remedy}"
         )
-    with _writing_to(root), FileLock(root / f".{name}.lock"):
+    with _writing_to(root), lock_on(root / f".{name}.lock"):
         if done():  # by another process, while this one waited
             return
         with tempfile.TemporaryDirectory(prefix=".download-", dir=root) as staging:
@@ -47,11 +64,16 @@ def download(
                 ) from error
             finally:
                 socket.setdefaulttimeout(earlier_timeout)
-            for file in [file for file in Path(staging).rglob("*") if file.is_file()]:
-                target = root / file.relative_to(staging)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                if not target.exists():
-                    file.rename(target)
+            _move_into(Path(staging), root)
+
+
+def _move_into(source: Path, folder: Path) -> None:
+    """A new subfolder moves in one step, so it is never seen with only some of its files."""
+    for path in list(source.iterdir()):
+        if not (folder / path.name).exists():
+            path.rename(folder / path.name)
+        elif path.is_dir():
+            _move_into(path, folder / path.name)
 
 
 @contextlib.contextmanager
@@ -100,7 +122,7 @@ def torchvision_files(
         if not check_md5(path, archives[path.relative_to(root).as_posix()]):
             raise damaged(path, "its checksum is wrong")
     if len(present) == len(archives):
-        with _writing_to(root), FileLock(root / f".{name}.lock"):
+        with _writing_to(root), lock_on(root / f".{name}.lock"):
             open_at(root, True)  # which finds the archives, and only unpacks them
     else:
         download(name, split, lambda staging: open_at(staging, True), done)

@@ -1,10 +1,24 @@
 """MNIST, and the data sets in its format: 28×28 grey images in ten classes."""
 
+import zlib
 from typing import Any, ClassVar
+from zipfile import BadZipFile
+
+import numpy as np
 
 from uqbench import Data, Dataset, data_folder
 
 from ._files import damaged, torchvision_files
+
+FREE_LENGTHS = {
+    "feature_length": 0,
+    "largest_centroid": 0,
+    "length_scale": 0.05,
+    "loss_scale": 0.1,
+    "softmax_weight": 0,
+    "weight_deviation": 0.05,
+    "initial_weights": "normal",
+}
 
 
 class MNIST(Dataset):
@@ -37,6 +51,13 @@ class MNIST(Dataset):
 class FashionMNIST(MNIST):
     name = "fashion-mnist"
     credit = "Xiao, Rasul and Vollgraf (Zalando)"
+    # Here DUQ detects handwritten digits better if its features' length is left free.
+    defaults: ClassVar[dict[str, Any]] = MNIST.defaults | {
+        "options": {
+            "rbf": FREE_LENGTHS,
+            "duq": FREE_LENGTHS | {"centroid_momentum": 0.99, "penalty_weight": 0.05},
+        }
+    }
     class_names = (
         "T-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag",
         "ankle boot",
@@ -49,3 +70,20 @@ class KMNIST(MNIST):
     credit = "Clanuwat et al., Center for Open Data in the Humanities"
     class_names = ("o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo")
     torchvision_name = "KMNIST"
+
+
+class NegativeMNIST(Dataset):
+    name = "negative-mnist"
+    splits = ("test",)
+    credit = f"The test images of MNIST ({MNIST.credit}), with black and white exchanged"
+    gives_way = True
+
+    def load(self, split: str) -> Data:
+        file = data_folder() / f"{MNIST.name}-{split}.npz"
+        if not file.exists():
+            return Data(255 - MNIST().load(split).inputs)
+        try:
+            with np.load(file) as arrays:
+                return Data(255 - arrays["images"])
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error) as error:
+            raise damaged(file, error) from error

@@ -10,11 +10,14 @@ EXTENT = [-2.5, 3.5, -3.0, 3.0]  # left, right, bottom, top
 FAR = 0.5
 COUNTS = {"train": 1500, "validation": 500, "test": 1000}
 KERNELS = {
+    "feature_length": 0,
     "length_scale": 0.3,
     "centroid_size": 10,
     "loss": "kernel",
     "loss_scale": 0.5,
+    "softmax_weight": 0,
     "weight_deviation": 1.0,
+    "initial_weights": "normal",
     "centroid_deviation": 1.0,
 }
 
@@ -47,6 +50,7 @@ class TwoMoons(Dataset):
             "rbf": KERNELS,
             "duq": {
                 **KERNELS,
+                "centroid_momentum": 0.99,
                 "penalty_weight": 1.0,
                 "initial_count": 20,
                 "penalty_share": 1.0,

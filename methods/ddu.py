@@ -1,15 +1,29 @@
 """DDU: deep deterministic uncertainty."""
 
 import math
+import statistics
 
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from uqbench import Backbone, Classifier, Method, Model, Prediction, Query, Task, log_probabilities
+from uqbench import (
+    Backbone,
+    Classifier,
+    Method,
+    Model,
+    Outputs,
+    Prediction,
+    Query,
+    Task,
+    entropy,
+    log_probabilities,
+)
 
 from ._spectral import bound_layers
-from .mahalanobis import CHUNK, class_means
+from .mahalanobis import class_means, shrinkage
+
+CHUNK = 8192  # rows of a class that are held in float64 at a time
 
 
 class DDU(Method):
@@ -27,7 +41,9 @@ class DDU(Method):
     paper = "Mukhoti et al. 2023, arXiv:2102.11582"
 
     spectral_bound: PositiveFloat = 3.0
-    ridge: PositiveFloat = 1e-6  # added to each Σ_c's diagonal, as a share of the mean variance
+    # Added to each Σ_c's diagonal, as a share of the mean variance. By default, the median over the
+    # classes of what `mahalanobis` would add.
+    ridge: PositiveFloat | None = None
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         for parent in list(backbone.modules()):
@@ -39,17 +55,19 @@ class DDU(Method):
 
     def fit_on(self, task: Task) -> None:
         train = task.outputs("train")
-        self.means, index = class_means(train.features, train.labels)
-        counts, width = index.bincount(), train.features.shape[1]
+        self.means, index = class_means(train)
+        counts, width = index.bincount(), self.means.shape[1]
         rows = index.argsort(stable=True).split(counts.tolist())
         self.axes = [
-            principal_axes(train.features, own, mean)
-            for own, mean in zip(rows, self.means, strict=True)
+            principal_axes(train, own, mean) for own, mean in zip(rows, self.means, strict=True)
         ]
         shares = counts.double() / len(index)
         spectra = [variances for variances, _ in self.axes]
         mean_variance = shares @ torch.stack([variances.sum() for variances in spectra]) / width
-        self.floor = self.ridge * (float(mean_variance) or 1.0)
+        ridge = self.ridge or statistics.median_low(
+            shrinkage(each, width, len(own) - 1) for each, own in zip(spectra, rows, strict=True)
+        )
+        self.floor = ridge * (float(mean_variance) or 1.0)
         log_volumes = torch.stack([(variances / self.floor).log1p().sum() for variances in spectra])
         log_volumes += width * math.log(2 * math.pi * self.floor)
         self.log_peaks = shares.log() - log_volumes / 2  # log π_c N(μ_c; μ_c, Σ_c)
@@ -68,21 +86,24 @@ class DDU(Method):
             if len(variances) < len(mean):  # in the other directions, only the ridge is left
                 distance += (offsets - along @ directions.T).square().sum(dim=1) / self.floor
         log_density = (self.log_peaks - distances.T / 2).logsumexp(dim=1)
-        return Prediction(log_probabilities(outputs.logits), -log_density)
+        logs = log_probabilities(outputs.logits)
+        return Prediction(logs, -log_density, aleatoric=entropy(logs), epistemic=-log_density)
 
 
-def principal_axes(features: Tensor, rows: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
+def principal_axes(train: Outputs, rows: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
     """The variances (rank,) and directions (width, rank) of these rows' sample covariance.
 
     With no more directions than rows, in float32, all classes take no more room than the features.
     """
     freedom, width = max(1, len(rows) - 1), len(mean)
     if len(rows) < width:
-        directions, spreads, _ = torch.linalg.svd((features[rows] - mean).T, full_matrices=False)
+        directions, spreads, _ = torch.linalg.svd(
+            (train.take(rows).features - mean).T, full_matrices=False
+        )
         return spreads.square() / freedom, directions.float()
     covariance = mean.new_zeros(width, width)
     for chunk in rows.split(CHUNK):
-        centred = features[chunk] - mean
+        centred = train.take(chunk).features - mean
         covariance += centred.T @ centred / freedom
     variances, directions = torch.linalg.eigh(covariance)
     return variances.clamp_min(0), directions.float()

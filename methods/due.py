@@ -9,15 +9,16 @@ bound, for N training inputs:
 The inducing points start at k-means centres of the untrained features, and the length scale at
 their mean distance. The expectations are sampled here, and not by GPyTorch's `SoftmaxLikelihood`,
 which transposes a batch that has as many inputs as there are classes. The authors' dropout
-belongs to their Wide ResNet, and is left out.
+belongs to their Wide ResNet, and is left out. Batch normalisation keeps the network's own momentum,
+usually 0.1. Theirs is 0.01, whose running statistics need some hundreds of steps to catch up.
 """
 
 import math
 import warnings
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from uqbench import Backbone, Method, Model, Prediction, Query, entropy, log_probabilities
 
@@ -37,7 +38,9 @@ class DUE(Method):
     inducing_points: PositiveInt | None = None
     kernel: Literal["rbf", "matern-1/2", "matern-3/2", "matern-5/2", "rational-quadratic"] = "rbf"
     prior_variance: PositiveFloat = 0.69  # of the logits, at the start
-    samples: PositiveInt = 256  # for a prediction. All inputs share them.
+    samples: Annotated[int, Field(ge=1, le=100_000)] = (
+        256  # for a prediction. All inputs share them.
+    )
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         # Importing GPyTorch takes a second, and warns of its own use of torch.jit.
@@ -53,10 +56,12 @@ class DUE(Method):
         means, deviations = network.marginals(query.outputs().features)
         # Drawn on the CPU, so that every device gets the same. Opposite pairs favour no class.
         noise = torch.randn(math.ceil(self.samples / 2), 1, means.shape[1])
-        noise = torch.cat([noise, -noise])[: self.samples].to(means.device)
-        sums = [
-            log_probabilities(means + deviations * part).logsumexp(dim=0)
-            for part in noise.split(16)
-        ]
+        noise = torch.cat([noise, -noise])[: self.samples].to(means.device, non_blocking=True)
+        sums, aleatoric = [], means.new_zeros(len(means)).double()
+        for part in noise.split(16):
+            drawn = log_probabilities(means + deviations * part)
+            sums.append(drawn.logsumexp(dim=0))
+            aleatoric = aleatoric + entropy(drawn).sum(dim=0) / self.samples
         logs = log_probabilities(torch.stack(sums).logsumexp(dim=0))
-        return Prediction(logs, entropy(logs))
+        total = entropy(logs)
+        return Prediction(logs, total, aleatoric=aleatoric, epistemic=total - aleatoric)

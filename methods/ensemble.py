@@ -1,23 +1,23 @@
 """A deep ensemble."""
 
-import math
-
 import torch
 from pydantic import PositiveInt
 
-from uqbench import Method, Prediction, Query, entropy, log_probabilities
+from uqbench import Method, Prediction, Query
 
 
 class Ensemble(Method):
     """The entropy of the mean probabilities of several classifiers.
 
     The members differ in initial weights and batch order. The first is `softmax`'s classifier.
-    As in the DUQ paper's baseline, there is no adversarial training.
+    As in the DUQ paper's baseline, there is no adversarial training. Classifiers that were trained
+    elsewhere can be the members too.
     """
 
     name = "ensemble"
     paper = "Lakshminarayanan et al. 2017, arXiv:1612.01474"
     needs = ("logits",)
+    networks_option = "members"
 
     members: PositiveInt = 5
 
@@ -27,5 +27,4 @@ class Ensemble(Method):
 
     def predict(self, query: Query) -> Prediction:
         logits = torch.stack([query.outputs(member).logits for member in range(self.members)])
-        mean = log_probabilities(logits).logsumexp(dim=0) - math.log(self.members)
-        return Prediction(mean, entropy(mean))
+        return Prediction.of_samples(logits)

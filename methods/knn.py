@@ -1,6 +1,7 @@
 """The distance to the k-th nearest training input, in feature space."""
 
 import math
+from typing import ClassVar
 
 import torch
 from pydantic import PositiveInt
@@ -10,6 +11,7 @@ from torch.nn import functional
 from uqbench import BadInput, Outputs, PostHoc
 
 PAIRS = 2**23  # of a query and a training input, compared at a time
+BLOCK = 2**16  # training inputs that are searched at a time
 GROUP = 32  # training inputs that are ruled out together, by the nearest of them
 MARGIN = 8  # neighbours on each side of the k-th, whose order rounding may have changed
 
@@ -25,27 +27,33 @@ class KNN(PostHoc):
 
     name = "knn"
     paper = "Sun et al. 2022, arXiv:2204.06507"
+    published_grid: ClassVar = {"neighbours": [None, 50, 100, 200, 500, 1000]}
 
     neighbours: PositiveInt | None = None  # k
     normalise: bool = True
 
     def fit(self, train: Outputs) -> None:
-        count, width = train.features.shape
+        count = train.count
         self.k = self.neighbours or min(50, math.ceil(count / 1000))
         if self.k > count:
             raise BadInput(f"knn has {self.k} neighbours, but only {count} training inputs.")
-        points = self.points(train.features)
-        self.centre = points.mean(dim=0)  # moved to the origin, so that products lose few digits
-        # Rows [b, −‖b‖²/2], whose product with [z, 1] is largest for the nearest b.
-        self.bank = points.new_zeros(GROUP * math.ceil(count / GROUP), width + 1)
-        centred = torch.sub(points, self.centre, out=self.bank[:count, :-1])
-        self.bank[:count, -1] = -centred.norm(dim=1).square() / 2
-        self.bank[count:, -1] = torch.finfo(points.dtype).min  # these only fill the last group
-        self.count = count
+        # Moved to the origin, so that products lose few digits.
+        sums = train.collect(lambda chunk: self.points(chunk.features).sum(dim=0, keepdim=True))
+        self.centre = sums.sum(dim=0) / count
+        self.bank, self.count = train.collect(self.entries), count
+
+    def entries(self, chunk: Outputs) -> Tensor:
+        """Rows [b, −‖b‖²/2], whose product with [z, 1] is largest for the nearest b."""
+        points = self.points(chunk.features) - self.centre
+        count, width = points.shape
+        rows = points.new_zeros(GROUP * math.ceil(count / GROUP), width + 1)
+        rows[:count, :-1], rows[:count, -1] = points, -points.norm(dim=1).square() / 2
+        rows[count:, -1] = torch.finfo(points.dtype).min  # these only fill the last group
+        return rows
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
         points = self.points(outputs.features) - self.centre
-        rows = max(16, PAIRS // len(self.bank))
+        rows = max(16, PAIRS // min(len(self.bank), BLOCK))
         return torch.cat([self.distances(chunk) for chunk in points.split(rows)])
 
     def points(self, features: Tensor) -> Tensor:
@@ -53,10 +61,22 @@ class KNN(PostHoc):
 
     def distances(self, points: Tensor) -> Tensor:
         first, last = max(0, self.k - 1 - MARGIN), min(self.count, self.k + MARGIN)
-        candidates = largest(functional.pad(points, (0, 1), value=1) @ self.bank.T, last)[:, first:]
+        candidates = self.nearest(functional.pad(points, (0, 1), value=1), last)[:, first:]
         # From differences, which unlike products stay accurate for close neighbours.
         distances = (self.bank[candidates, :-1] - points[:, None]).norm(dim=2)
         return distances.kthvalue(self.k - first, dim=1).values
+
+    def nearest(self, queries: Tensor, count: int) -> Tensor:
+        """Positions in the bank, the nearest first."""
+        best, positions = [], []
+        for start in range(0, len(self.bank), BLOCK):
+            products = queries @ self.bank[start : start + BLOCK].T
+            columns = largest(products, min(count, products.shape[1]))
+            best.append(products.gather(1, columns))
+            positions.append(start + columns)
+        if len(best) == 1:
+            return positions[0]
+        return torch.cat(positions, 1).gather(1, torch.cat(best, 1).topk(count).indices)
 
 
 def largest(values: Tensor, count: int) -> Tensor:

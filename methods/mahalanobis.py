@@ -1,31 +1,75 @@
 """The Mahalanobis distance to the nearest class mean."""
 
+from collections.abc import Callable, Iterator
+
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
 from uqbench import Outputs, PostHoc
 
-CHUNK = 8192  # rows held in float64 at a time
+LEAST_RIDGE = 1e-6  # which keeps dead units and small classes finite
+ENOUGH_PER_FEATURE = 2  # degrees of freedom, under which a covariance is shrunk
+
+Points = Callable[[Outputs], Tensor]
 
 
-def class_means(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def features_of(outputs: Outputs) -> Tensor:
+    return outputs.features
+
+
+def with_index(train: Outputs, points: Points, index: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """The points of each chunk in float64, and its part of `index`."""
+    start = 0
+    for rows in map(points, train.chunks()):
+        yield rows.double(), index[start : start + len(rows)]
+        start += len(rows)
+
+
+def class_means(train: Outputs, points: Points = features_of) -> tuple[Tensor, Tensor]:
     """The float64 mean of each class that occurs, and each row's index into those means."""
-    _, index, counts = labels.unique(return_inverse=True, return_counts=True)
-    sums = features.new_zeros(len(counts), features.shape[1], dtype=torch.float64)
-    for rows, classes in zip(features.split(CHUNK), index.split(CHUNK), strict=True):
-        sums.index_add_(0, classes, rows.double())
+    _, index, counts = train.labels.unique(return_inverse=True, return_counts=True)
+    width = points(train.take(slice(1))).shape[1]
+    sums = index.new_zeros(len(counts), width, dtype=torch.float64)
+    for rows, classes in with_index(train, points, index):
+        sums.index_add_(0, classes, rows)
     return sums / counts[:, None], index
 
 
-def pooled_whitening(features: Tensor, means: Tensor, index: Tensor, ridge: float) -> Tensor:
+def shrinkage(variances: Tensor, width: int, freedom: int) -> float:
+    """The ridge, as a share of the mean variance, for a covariance with these eigenvalues.
+
+    From few inputs, a covariance is near zero in directions where new inputs are not. Then this is
+    the oracle approximating shrinkage of Chen et al. 2010 (arXiv:0907.4698), up to a factor on Σ.
+    """
+    total, squares = float(variances.sum()), float(variances.square().sum())
+    if freedom >= ENOUGH_PER_FEATURE * width:
+        return LEAST_RIDGE
+    spread = (freedom + 1) * (squares - total**2 / width)
+    share = min((squares + total**2) / spread, 0.999) if spread > 0 else 0.999
+    return max(share / (1 - share), LEAST_RIDGE)
+
+
+def pooled_whitening(
+    train: Outputs,
+    means: Tensor,
+    index: Tensor,
+    ridge: float | None,
+    points: Points = features_of,
+    steady: bool = False,
+) -> Tensor:
     """A matrix A with ‖(f − μ) A‖² = (f − μ)ᵀ Σ⁻¹ (f − μ), for Σ pooled around the means."""
-    covariance = means.new_zeros(features.shape[1], features.shape[1])
-    for rows, classes in zip(features.split(CHUNK), index.split(CHUNK), strict=True):
-        centred = rows.double() - means[classes]
-        covariance += centred.T @ centred / len(features)
+    covariance = means.new_zeros(means.shape[1], means.shape[1])
+    for rows, classes in with_index(train, points, index):
+        centred = rows - means[classes]
+        covariance += centred.T @ centred / len(index)
     variances, directions = torch.linalg.eigh(covariance)
-    # The ridge follows the features' scale. It keeps dead units and small classes finite.
+    if ridge is None:
+        ridge = shrinkage(variances, len(variances), len(index) - len(means))
+        if steady and ridge > LEAST_RIDGE:
+            # More inputs shrink less, which lengthens distances. This factor changes no ranking,
+            # and undoes that, so that a threshold from a fit on most of the data holds for all.
+            directions = directions * (ridge / (1 + ridge)) ** 0.25
     scale = variances.mean() if variances.mean() > 0 else 1.0
     return directions / (variances.clamp_min(0) + ridge * scale).sqrt()
 
@@ -48,11 +92,17 @@ class Mahalanobis(PostHoc):
     name = "mahalanobis"
     paper = "Lee et al. 2018, arXiv:1807.03888"
 
-    ridge: PositiveFloat = 1e-6  # added to Σ's diagonal, as a share of the mean variance
+    # Added to Σ's diagonal, as a share of the mean variance. By default, what `shrinkage` gives.
+    ridge: PositiveFloat | None = None
 
     def fit(self, train: Outputs) -> None:
-        self.means, index = class_means(train.features, train.labels)
-        self.whitening = pooled_whitening(train.features, self.means, index, self.ridge)
+        self.means, index = class_means(train, self.points)
+        self.whitening = pooled_whitening(
+            train, self.means, index, self.ridge, self.points, steady=True
+        )
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
-        return squared_distances(outputs.features, self.means, self.whitening).amin(dim=1)
+        return squared_distances(self.points(outputs), self.means, self.whitening).amin(dim=1)
+
+    def points(self, outputs: Outputs) -> Tensor:
+        return outputs.features

@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Literal, cast
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from uqbench import (
@@ -38,7 +38,7 @@ class MCDropout(Method):
 
     rate: Rate = 0.1  # before the last layer
     hidden_rate: Rate = 0.1  # before the others
-    samples: PositiveInt = 20  # T
+    samples: Annotated[int, Field(ge=1, le=100_000)] = 20  # T
     score: Literal["entropy", "mutual-information"] = "entropy"
 
     @property
@@ -51,8 +51,9 @@ class MCDropout(Method):
     def predict(self, query: Query) -> Prediction:
         logs = log_probabilities(cast(DropoutNetwork, self.models[0]).sample(query, self.samples))
         mean = log_probabilities(logs.logsumexp(dim=0) - math.log(self.samples))
-        expected = entropy(logs).mean(dim=0) if self.score == "mutual-information" else 0
-        return Prediction(mean, entropy(mean) - expected)
+        total, aleatoric = entropy(mean), entropy(logs).mean(dim=0)
+        score = total - aleatoric if self.score == "mutual-information" else total
+        return Prediction(mean, score, aleatoric=aleatoric, epistemic=total - aleatoric)
 
 
 class DropoutNetwork(Classifier):
@@ -89,4 +90,10 @@ class DropoutNetwork(Classifier):
             return values
         shape = [len(values) if self.training else 1] + [1] * (values.ndim - 1)
         shape[channel_axis] = values.shape[channel_axis]
-        return values * (values.new_empty(shape).bernoulli_(1 - rate) / (1 - rate))
+        # A prediction's masks are drawn on the CPU, so that every device gets the same.
+        mask = torch.empty(
+            shape, dtype=values.dtype, device=values.device if self.training else "cpu"
+        )
+        return values * (mask.bernoulli_(1 - rate) / (1 - rate)).to(
+            values.device, non_blocking=True
+        )

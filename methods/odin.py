@@ -1,5 +1,7 @@
 """ODIN: a high temperature, and a step of the input towards its predicted class."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 
@@ -21,12 +23,13 @@ class ODIN(PostHoc):
     name = "odin"
     paper = "Liang et al. 2018, arXiv:1706.02690"
     needs = ("logits", "inputs")
+    published_grid: ClassVar = {"temperature": [1, 10, 100, 1000], "step": [0.0014, 0.0028]}
 
     temperature: PositiveFloat = 1000.0  # T
     step: NonNegativeFloat = 0.0014  # ε
 
     def fit_on(self, task: Task) -> None:
-        images = len(task.split("train").shape) == 3
+        images = len(task.shape) == 3
         self.deviation = task.deviation if images else None
 
     def predict(self, query: Query) -> Prediction:
@@ -38,6 +41,7 @@ class ODIN(PostHoc):
             (gradient,) = torch.autograd.grad(largest.sum(), inputs)
         step = self.step * gradient.sign()
         if self.deviation is not None:
-            step /= step.new_tensor(self.deviation)[:, None, None]
+            deviation = torch.tensor(self.deviation, dtype=step.dtype)
+            step /= deviation.to(step.device, non_blocking=True)[:, None, None]
         moved = self.network(inputs.detach() + step).logits.double()
         return Prediction(log_probabilities(logits.detach()), doubt(moved / self.temperature))

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
 
 from uqbench import Backbone, Batch, Method, Model
@@ -17,13 +17,19 @@ class RBF(Method):
     paper = DUQ.paper
     note = DUQ.note
     lacks = DUQ.lacks
+    saved_without = DUQ.saved_without
 
+    feature_length: NonNegativeFloat = DUQ.feature_length
     length_scale: PositiveFloat = DUQ.length_scale
     centroid_size: PositiveInt | None = DUQ.centroid_size
+    largest_centroid: NonNegativeInt = DUQ.largest_centroid
     loss: Literal["log-kernel", "kernel"] = DUQ.loss
     loss_scale: PositiveFloat = DUQ.loss_scale
+    softmax_weight: NonNegativeFloat = DUQ.softmax_weight
     weight_deviation: PositiveFloat = DUQ.weight_deviation
+    initial_weights: Literal["orthogonal", "normal"] = DUQ.initial_weights
     centroid_deviation: PositiveFloat | None = DUQ.centroid_deviation
+    score: Literal["distance", "entropy"] = DUQ.score
 
     predict = DUQ.predict
 

@@ -21,11 +21,12 @@ class RelativeMahalanobis(PostHoc):
     name = "relative-mahalanobis"
     paper = "Ren et al. 2021, arXiv:2106.09022"
 
-    ridge: PositiveFloat = 1e-6  # added to both diagonals, as a share of Σ's mean variance
+    # Added to both diagonals, as a share of Σ's mean variance. By default, as in `mahalanobis`.
+    ridge: PositiveFloat | None = None
 
     def fit(self, train: Outputs) -> None:
-        self.means, index = class_means(train.features, train.labels)
-        whitening = pooled_whitening(train.features, self.means, index, self.ridge)
+        self.means, index = class_means(train)
+        whitening = pooled_whitening(train, self.means, index, self.ridge)
         shares = index.bincount().double() / len(index)
         self.mean = shares @ self.means
         # Σ₀ is Σ plus the covariance of the class means. So the two distances differ only in the

@@ -31,7 +31,8 @@ from uqbench import (
 )
 
 from ._spectral import bound_layers
-from .mahalanobis import CHUNK
+
+CHUNK = 8192  # rows whose random features are held at a time
 
 
 class SNGP(Method):
@@ -55,7 +56,9 @@ class SNGP(Method):
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         bound_layers(backbone, self.spectral_bound)
-        return RandomFeatureNetwork(backbone, classes, self)
+        return RandomFeatureNetwork(
+            backbone, classes, self.random_features, self.length_scale, self.normalise
+        )
 
     def fit_on(self, task: Task) -> None:
         features = task.outputs("train").features
@@ -76,7 +79,8 @@ class SNGP(Method):
             "entropy": entropy(logits),
             "variance": variances,
         }
-        return Prediction(log_probabilities(logits), scores[self.score])
+        parts = {"aleatoric": entropy(outputs.logits), "epistemic": variances}
+        return Prediction(log_probabilities(logits), scores[self.score], **parts)
 
     def waves(self, features: Tensor) -> Tensor:
         return cast(RandomFeatureNetwork, self.models[0]).waves(features).double()
@@ -88,12 +92,14 @@ class RandomFeatureNetwork(Model):
     frequencies: Tensor  # Ωᵀ: (width, random_features)
     phases: Tensor  # b
 
-    def __init__(self, backbone: Backbone, classes: int, options: SNGP) -> None:
+    def __init__(
+        self, backbone: Backbone, classes: int, count: int, length_scale: float, normalise: bool
+    ) -> None:
         super().__init__()
         self.backbone = backbone
-        width, count = backbone.width, options.random_features
-        self.normalise = nn.LayerNorm(width) if options.normalise else nn.Identity()
-        scale = options.length_scale * math.sqrt(width)
+        width = backbone.width
+        self.normalise = nn.LayerNorm(width) if normalise else nn.Identity()
+        scale = length_scale * math.sqrt(width)
         self.register_buffer("frequencies", orthogonal_gaussians(width, count) / scale)
         self.register_buffer("phases", 2 * math.pi * torch.rand(count))
         self.output = nn.Linear(count, classes, bias=False)  # β

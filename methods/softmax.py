@@ -12,6 +12,7 @@ class Softmax(PostHoc):
     paper = "van Amersfoort et al. 2020, arXiv:2003.02037"
     needs = ("logits",)
     cost = "1 network"
+    borrows_network = False  # the shared classifier is this method's own
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
         return entropy(outputs.logits)

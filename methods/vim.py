@@ -1,12 +1,12 @@
 """ViM: virtual-logit matching."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
 from uqbench import BadInput, Outputs, PostHoc
-
-from .mahalanobis import CHUNK
 
 
 class ViM(PostHoc):
@@ -25,16 +25,17 @@ class ViM(PostHoc):
     name = "vim"
     paper = "Wang et al. 2022, arXiv:2203.10807"
     needs = ("logits", "last_layer")
+    published_grid: ClassVar = {"dimension": [None, 256, 1000]}
 
     dimension: PositiveInt | None = None  # D
 
     def fit(self, train: Outputs) -> None:
-        layer, chunks = self.last_layer, train.features.split(CHUNK)
+        layer = self.last_layer
         self.origin = -torch.linalg.pinv(layer.weight.double()) @ layer.bias.double()
         width = len(self.origin)
         moment = self.origin.new_zeros(width, width)
-        for rows in chunks:
-            centred = rows.double() - self.origin
+        for chunk in train.chunks():
+            centred = chunk.features.double() - self.origin
             moment += centred.T @ centred
         sizes, directions = torch.linalg.eigh(moment)  # in rising order
         rank = int((sizes > 1e-12 * sizes[-1]).sum())
@@ -44,8 +45,9 @@ class ViM(PostHoc):
                 f"span only {rank} dimensions."
             )
         self.residual_space = directions[:, : width - (self.dimension or rank // 2)]
-        typical = torch.cat([self.residuals(rows) for rows in chunks]).mean()
-        self.scale = train.logits.amax(dim=1).double().mean().abs() / typical.clamp_min(1e-30)
+        typical = train.collect(lambda chunk: self.residuals(chunk.features)).mean()
+        largest = train.collect(lambda chunk: chunk.logits.amax(dim=1))
+        self.scale = largest.double().mean().abs() / typical.clamp_min(1e-30)
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
         virtual_logit = self.scale * self.residuals(outputs.features)

@@ -30,16 +30,26 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-@pytest.fixture
-def real_data(monkeypatch):
-    """Call it with file stems, such as "mnist-test", to use the caller's UQBENCH_DATA."""
+@pytest.fixture(scope="session")
+def real_folder():
+    """Call it with file stems, such as "mnist-test", for the caller's UQBENCH_DATA."""
 
     def require(*stems):
         for stem in stems:
             if not REAL_DATA or not (Path(REAL_DATA) / f"{stem}.npz").exists():
                 pytest.skip(f"needs $UQBENCH_DATA/{stem}.npz")
-        monkeypatch.setenv("UQBENCH_DATA", REAL_DATA)
         return Path(REAL_DATA)
+
+    return require
+
+
+@pytest.fixture
+def real_data(real_folder, monkeypatch):
+    """The same, and uqbench then reads that folder too."""
+
+    def require(*stems):
+        monkeypatch.setenv("UQBENCH_DATA", str(folder := real_folder(*stems)))
+        return folder
 
     return require
 
@@ -65,13 +75,10 @@ def bench(tmp_path, write, monkeypatch, capsys):
     """
     import torch
 
-    from uqbench import runner
+    from uqbench.jobs import runner
     from uqbench.jobs.placement import Placement
     from uqbench.jobs.plan import Plan, Request
-    from uqbench.suite import read_suite
-
-    monkeypatch.setattr(runner, "publish", lambda run, folder: None)
-    monkeypatch.setattr(runner, "print_summary", lambda *arguments: None)
+    from uqbench.suites.schema import read_suite
 
     def run(text, *, workers=0, threads=None, max_steps=None, **request):
         suite = read_suite(write("suite.toml", text))

@@ -9,34 +9,42 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from uqbench import metrics
-    from uqbench.data.dataset import Data, Dataset
-    from uqbench.data.split import Split
-    from uqbench.detector import load_detector
-    from uqbench.errors import BadInput, DataUnavailable
-    from uqbench.method import Method, Prediction, Query, Task
-    from uqbench.model import Backbone, Batch, Classifier, Model, Outputs
-    from uqbench.posthoc import PostHoc
-    from uqbench.probabilities import entropy, log_probabilities
-    from uqbench.runs.folder import load_run
-    from uqbench.storage import data_folder, offline
+    from uqbench.api.comparing import compare
+    from uqbench.api.fitting import fit
+    from uqbench.api.running import run
+    from uqbench.interface.dataset import Data, Dataset
+    from uqbench.interface.layered import Layered
+    from uqbench.interface.method import Method, Prediction, Query, Task
+    from uqbench.interface.model import Backbone, Batch, Classifier, Model, Outputs
+    from uqbench.interface.posthoc import PostHoc
+    from uqbench.interface.probabilities import entropy, log_probabilities
+    from uqbench.interface.split import Split
+    from uqbench.messages.errors import BadInput, DataUnavailable
+    from uqbench.report.notebook import load_run
+    from uqbench.shipping.loading import load_detector
+    from uqbench.store.files import data_folder, offline
 
 __all__ = [
-    "Backbone", "BadInput", "Batch", "Classifier", "Data", "DataUnavailable", "Dataset", "Method",
-    "Model", "Outputs", "PostHoc", "Prediction", "Query", "Split", "Task", "data_folder",
-    "entropy", "load_detector", "load_run", "log_probabilities", "metrics", "offline",
+    "Backbone", "BadInput", "Batch", "Classifier", "Data", "DataUnavailable", "Dataset", "Layered",
+    "Method", "Model", "Outputs", "PostHoc", "Prediction", "Query", "Split", "Task", "compare",
+    "data_folder", "entropy", "fit", "load_detector", "load_run", "log_probabilities", "metrics",
+    "offline", "run",
 ]  # fmt: skip
 
 _HOMES = {
-    "data.dataset": ("Data", "Dataset"),
-    "data.split": ("Split",),
-    "detector": ("load_detector",),
-    "errors": ("BadInput", "DataUnavailable"),
-    "method": ("Method", "Prediction", "Query", "Task"),
-    "model": ("Backbone", "Batch", "Classifier", "Model", "Outputs"),
-    "posthoc": ("PostHoc",),
-    "probabilities": ("entropy", "log_probabilities"),
-    "runs.folder": ("load_run",),
-    "storage": ("data_folder", "offline"),
+    "api.comparing": ("compare",),
+    "api.fitting": ("fit",),
+    "api.running": ("run",),
+    "interface.dataset": ("Data", "Dataset"),
+    "interface.split": ("Split",),
+    "shipping.loading": ("load_detector",),
+    "messages.errors": ("BadInput", "DataUnavailable"),
+    "interface.method": ("Prediction", "Query", "Task"),
+    "interface.model": ("Backbone", "Batch", "Classifier", "Model", "Outputs"),
+    "plugins.saved": ("Layered", "Method", "PostHoc"),
+    "interface.probabilities": ("entropy", "log_probabilities"),
+    "report.notebook": ("load_run",),
+    "store.files": ("data_folder", "offline"),
 }
 
 

@@ -4,9 +4,10 @@ import pytest
 import uqbench.methods
 from typer.testing import CliRunner
 
-from uqbench.checks import CHECKS
+from uqbench import load_run
 from uqbench.cli import app
-from uqbench.plugins import load_registry
+from uqbench.jobs.checks import CHECKS
+from uqbench.plugins.registry import load_registry
 
 
 @pytest.fixture(autouse=True)
@@ -20,16 +21,16 @@ def command(*arguments):
 
 @pytest.mark.parametrize("flags", [[], pytest.param(["--trained"], marks=pytest.mark.slow)])
 def test_a_new_method_passes_the_checks_and_leaves_the_cache_alone(flags, cache):
-    assert "uqbench check my_idea.py" in command("new", "my-idea", *flags).output
-    result = command("check", "my_idea.py")
+    assert "uqbench check scaffolded.py" in command("new", "scaffolded", *flags).output
+    result = command("check", "scaffolded.py")
     assert result.exit_code == 0, result.output
     assert result.output.count("  ok  ") == len(CHECKS)
     assert not cache.exists()
 
 
 def test_new_never_overwrites_a_file(write):
-    mine = write("my_idea.py", "mine")
-    result = command("new", "my-idea")
+    mine = write("scaffolded.py", "mine")
+    result = command("new", "scaffolded")
     assert result.exit_code == 2 and "exists" in result.output
     assert mine.read_text() == "mine"
 
@@ -91,3 +92,13 @@ def test_a_bad_target_exits_with_2(write, target, cause):
     write("empty.py", "")
     result = command("check", target)
     assert result.exit_code == 2 and cause in result.output
+
+
+@pytest.mark.slow
+def test_in_a_run_a_faulty_method_fails_alone_and_leaves_its_traceback(write):
+    command("new", "slip")
+    write("slip.py", Path("slip.py").read_text().replace("train.labels", "train.label"))
+    flags = "--train digits --epochs 1 --methods softmax --plugin slip.py --out run"
+    assert command("run", *flags.split()).exit_code == 1
+    assert set(load_run("run").results["method"]) == {"softmax"}
+    assert any('slip.py", line' in log.read_text() for log in Path("run/logs").iterdir())

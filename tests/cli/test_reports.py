@@ -2,10 +2,10 @@ import io
 
 import pandas as pd
 import pytest
-from uqbench.benchmarks.report_scale import synthetic_run
+from uqbench.benchmarks.speed.report_scale import synthetic_run
 
 from uqbench.cli.reports import import_scores, inputs, report
-from uqbench.errors import BadInput
+from uqbench.messages.errors import BadInput
 from uqbench.report import publish
 from uqbench.runs.folder import load_run
 
@@ -36,7 +36,7 @@ def test_scores_from_elsewhere_are_listed_imported_and_merged(mine, scores, tmp_
     intervals = load_run("reports/merged").intervals.set_index(["method", "metric"])["mean"]
     assert intervals["oracle", "auroc"] == 1
     assert ("oracle", "accuracy") not in intervals
-    assert "oracle leads in AUROC" in capsys.readouterr().out
+    assert "oracle has the highest AUROC" in capsys.readouterr().out
 
 
 def test_a_single_run_is_reported_in_place(mine):

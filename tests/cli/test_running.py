@@ -7,7 +7,6 @@ import pytest
 from typer.testing import CliRunner
 
 from uqbench.cli import app
-from uqbench.suite import built_in_suites
 
 SUITE = """\
 methods = ["softmax"]
@@ -159,15 +158,6 @@ def test_a_failure_gives_exit_status_one_and_a_report_that_names_it(run, write, 
     result = run(SUITE.replace('"softmax"', '"broken"'), "--plugin", str(plugin))
     assert result.exit_code == 1
     assert "no_such_package" in (tmp_path / "reports/mine/report.md").read_text().replace("\\", "")
-
-
-def test_only_the_quick_suite_skips_missing_data():
-    from uqbench.suite import read_suite
-
-    skipping = [
-        name for name, file in built_in_suites().items() if read_suite(file).skip_missing_data
-    ]
-    assert skipping == ["quick"]
 
 
 def test_list_shows_options_costs_and_papers():

@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import pickle
+import shutil
 import socket
 import struct
 import tarfile
@@ -16,11 +17,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torchvision
+from PIL import Image
 from scipy.io import savemat
 from uqbench.datasets import _files
 
 from uqbench import BadInput, DataUnavailable
-from uqbench.plugins import load_registry
+from uqbench.interface.preprocessing import Geometry
+from uqbench.plugins.registry import load_registry
+from uqbench.suites.origins import Registered
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 28, 28), dtype=np.uint8)
 COLOUR = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), dtype=np.uint8)
@@ -116,6 +120,76 @@ def test_notmnist_is_kept_only_if_it_can_be_read(server, monkeypatch):
     arrays = {"images": IMAGES.transpose(1, 2, 0) * 1.0, "labels": LABELS * 1.0}
     savemat(server.folder / "letters.mat", arrays)
     np.testing.assert_array_equal(load("notmnist").inputs, IMAGES)
+
+
+def serve_tree(server, name, files):
+    """An archive of texts, and of plain images with the given values. Gives its md5."""
+    tree = server.folder / f"{name}-tree"
+    for path, content in files.items():
+        (tree / path).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            (tree / path).write_text(content)
+        else:
+            Image.new("L", (9, 7), content).save(tree / path, "PNG")
+    stem, suffix = name.split(".", 1)
+    shutil.make_archive(server.folder / stem, suffix.replace("tar.gz", "gztar"), tree)
+    return md5((server.folder / name).read_bytes())
+
+
+def classes_by_value(name, split="test"):
+    source = Registered(load_registry().datasets[name]())
+    names = source.class_names
+    data = source.load(split, Geometry(height=2, width=2, channels=1))
+    return {int(x[0, 0, 0]): names[y] for x, y in zip(data.inputs, data.labels, strict=True)}
+
+
+def test_tiny_imagenet_is_downloaded_once_and_its_splits_share_no_image(server, monkeypatch):
+    files = {"train/n2/images/n2_0.JPEG": 1, "train/n1/images/n1_449.JPEG": 2}
+    files |= {"train/n2/images/n2_450.JPEG": 3, "val/images/val_0.JPEG": 4}
+    files["val/val_annotations.txt"] = "val_0.JPEG\tn2\t0\t32\t44\t62\n"
+    files = {f"tiny-imagenet-200/{path}": content for path, content in files.items()}
+    dataset = load_registry().datasets["tiny-imagenet"]
+    monkeypatch.setattr(dataset, "url", server.url + "tiny.zip")
+    monkeypatch.setattr(dataset, "md5", serve_tree(server, "tiny.zip", files))
+    assert classes_by_value("tiny-imagenet") == {4: "n2"}
+    requests = server.requests
+    assert classes_by_value("tiny-imagenet", "train") == {1: "n2", 2: "n1"}
+    assert classes_by_value("tiny-imagenet", "validation") == {3: "n2"}
+    assert server.requests == requests
+
+
+def test_cinic10_comes_without_its_copies_of_cifar10(server, monkeypatch):
+    files = {"train/cat/n1_1.png": 1, "valid/dog/n2_1.png": 2, "valid/dog/cifar10-train-7.png": 3}
+    dataset = load_registry().datasets["cinic10"]
+    monkeypatch.setattr(dataset, "url", server.url + "cinic.tar.gz")
+    checksum = serve_tree(server, "cinic.tar.gz", files)
+    with pytest.raises(DataUnavailable, match=r"unpack it so that .*CINIC-10 exists"):
+        classes_by_value("cinic10")
+    monkeypatch.setattr(dataset, "md5", checksum)
+    assert classes_by_value("cinic10", "validation") == {2: "dog"}
+
+
+def test_textures_holds_all_of_dtds_splits(server, monkeypatch):
+    files = {"dtd/images/banded/a.jpg": 1, "dtd/images/woven/b.jpg": 2}
+    files |= {"dtd/images/woven/.directory": "stray", "dtd/labels/train1.txt": "banded/a.jpg\n"}
+    monkeypatch.setattr(torchvision.datasets.DTD, "_URL", server.url + "dtd.tar.gz")
+    monkeypatch.setattr(torchvision.datasets.DTD, "_MD5", serve_tree(server, "dtd.tar.gz", files))
+    assert classes_by_value("textures") == {1: "banded", 2: "woven"}
+
+
+def test_places365_is_downloaded(server, monkeypatch):
+    texts = {"classes.txt": "/a/alley 0\n/f/field/wild 1\n", "val.txt": "a.jpg 1\nb.jpg 0\n"}
+    classes, listed = ((name, md5(text.encode())) for name, text in texts.items())
+    images = serve_tree(server, "val.tar", {"val_256/a.jpg": 1, "val_256/b.jpg": 2})
+    for name, value in {
+        "_BASE_URL": server.url,
+        "_DEVKIT_META": {"standard": ("kit.tar", serve_tree(server, "kit.tar", texts))},
+        "_CATEGORIES_META": classes,
+        "_FILE_LIST_META": {"val": listed},
+        "_IMAGES_META": {("val", True): ("val.tar", images)},
+    }.items():
+        monkeypatch.setattr(torchvision.datasets.Places365, name, value)
+    assert classes_by_value("places365") == {1: "field/wild", 2: "alley"}
 
 
 def test_a_corrupt_download_leaves_nothing_behind(server, monkeypatch):

@@ -5,11 +5,11 @@ import copy
 import pytest
 import timm
 import torch
-from uqbench.benchmarks import workloads
+from uqbench.benchmarks.speed import workloads
 
 from uqbench.fast import fast_path
-from uqbench.inference import forward
-from uqbench.training import Trainer
+from uqbench.training.inference import forward
+from uqbench.training.loop import Trainer
 
 pytestmark = [
     pytest.mark.gpu,

@@ -20,6 +20,10 @@ HELD = """
     from uqbench import Classifier, Method, Prediction, entropy, log_probabilities
 
     HERE = Path(__file__).parent
+    if (HERE / "held.toml").exists():  # so that a training of seconds leaves checkpoints
+        from uqbench.training import loop
+
+        loop.CHECKPOINT_INTERVAL_SECONDS = 0
 
 
     class Holding(Classifier):

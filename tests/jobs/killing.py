@@ -12,9 +12,9 @@ import traceback
 import sklearn.datasets  # noqa: F401
 import torch._dynamo  # noqa: F401 (the optimiser would import it in every attempt)
 
-import uqbench.launch  # noqa: F401
-from uqbench import runner, training
+from uqbench.api import launch
 from uqbench.cli import app
+from uqbench.training import loop as training
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGKILL)
 REPORT_KILLS = 3
@@ -41,14 +41,15 @@ def attempt(number, report_kills, notes):
     def step(trainer, real=training.Trainer.step):
         count("step")
         real(trainer)
+        # Training takes seconds, so it saves after each epoch, or after each step.
+        due = number % 4 == 0 or trainer.history.step % trainer.batches.per_epoch == 0
+        trainer.checkpoint_seconds = 0 if due else 60
 
-    def publish(run, folder, real=runner.publish):
+    def publish(*arguments, real=launch.publish):
         phase[0], left["write"] = "report", 1 + 4 * report_kills
-        real(run, folder)
+        real(*arguments)
 
-    os.fsync, training.Trainer.step, runner.publish = fsync, step, publish
-    if number % 4 == 0:
-        training.CHECKPOINT_INTERVAL_SECONDS = 0  # so that some resume in the middle of an epoch
+    os.fsync, training.Trainer.step, launch.publish = fsync, step, publish
     app(sys.argv[1:])
 
 

@@ -30,7 +30,14 @@ def test_mps_is_never_chosen_unasked(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("options", "device"), [(["gres=gpu:a100:1"], "cuda"), (["--gpus=1"], "cuda"), ([], "cpu")]
+    ("options", "device"),
+    [
+        (["gres=gpu:a100:1"], "cuda"),
+        (["--gpus=1"], "cuda"),
+        ([], "cpu"),
+        (["tres-per-task=gres/gpu:1"], "cuda"),
+        (["tres-per-task=cpu=2"], "cpu"),
+    ],
 )
 def test_on_slurm_the_request_decides_the_device(options, device):
     assert Placement(slurm=slurm_settings({}, options, [], None)).device.type == device
@@ -41,3 +48,30 @@ def test_flags_override_the_slurm_table():
     settings = slurm_settings(table, ["--cpus-per-task=8", "exclusive"], ["two"], 3)
     assert settings.sbatch == {"cpus_per_task": "8", "time": 5, "exclusive": True}
     assert (settings.setup, settings.array_limit) == (["one", "two"], 3)
+
+
+@pytest.mark.parametrize(
+    ("partition", "nodes", "device", "gres"),
+    [
+        ("a100", "gpu:a100:4(S:0)\ngpu:a100:8", "cuda", "gpu:1"),
+        ("all", "gpu:2\n(null)", "cpu", None),
+        ("gpu", "(null)", "cuda", None),
+        ("long", "(null)", "cpu", None),
+    ],
+)
+def test_a_partition_of_gpus_asks_for_one(write, monkeypatch, partition, nodes, device, gres):
+    (sinfo := write("sinfo", f"#!/bin/sh\necho '{nodes}'\n")).chmod(0o755)
+    monkeypatch.setenv("PATH", str(sinfo.parent))
+    placement = Placement(slurm=slurm_settings({"partition": partition}, [], [], None))
+    assert placement.device.type == device and f"Device: {device}" in str(placement)
+    assert device == "cpu" or placement.slurm.with_a_gpu.get("gres") == gres
+
+
+def test_a_job_that_slurm_keeps_stopping_gives_up(tmp_path, monkeypatch):
+    from uqbench.jobs.slurm import MAX_RESTARTS, Resumable
+
+    monkeypatch.setenv("SLURM_RESTART_COUNT", str(MAX_RESTARTS - 1))
+    assert Resumable().checkpoint("{}", tmp_path / "outcome") is not None
+    monkeypatch.setenv("SLURM_RESTART_COUNT", str(MAX_RESTARTS))
+    assert Resumable().checkpoint("{}", tmp_path / "outcome") is None
+    assert "Raise sbatch's `time`" in (tmp_path / "outcome").read_text()

@@ -5,9 +5,9 @@ import pytest
 from sklearn.datasets import load_digits
 
 from uqbench import BadInput
-from uqbench.cache import Cache
-from uqbench.jobs.scoring import FITTED, SCORES
-from uqbench.saving import load_state, state_digest
+from uqbench.jobs.scoring import METHOD, SCORES, scores_key
+from uqbench.store.cache import Cache
+from uqbench.store.tensors import load_state, state_digest
 
 SUITE = """
     methods = ["duq", "mahalanobis", "mahalanobis@duq"]
@@ -65,14 +65,16 @@ def test_replacing_every_test_image_with_noise_changes_nothing_that_was_fitted(
     bench, save, monkeypatch, tmp_path
 ):
     def fitted(run):
-        entries = [Cache().find("scores", score.key) for score in run.record.scores]
+        entries = [Cache().find("fits", score.key) for score in run.record.scores]
+        (benchmark,) = run.record.benchmarks.values()
+        keys = [scores_key(entry, benchmark.splits["validation"].digest) for entry in entries]
         return run.tuning.to_dict(), [
             (
                 entry.info["networks"],
-                state_digest(load_state(entry.folder / FITTED)),
-                state_digest(load_state(entry.folder / SCORES)["validation"]),  # sets thresholds
+                state_digest(load_state(entry.folder / METHOD)),
+                state_digest(load_state(Cache().find("scores", key).folder / SCORES)),  # thresholds
             )
-            for entry in entries
+            for entry, key in zip(entries, keys, strict=True)
         ]
 
     real = bench(SUITE)

@@ -4,16 +4,16 @@ import pytest
 import torch
 
 from uqbench import Outputs, Task
-from uqbench.cache import Cache
-from uqbench.data.prepared import prepare
-from uqbench.data.preprocessing import Preprocessing
-from uqbench.inference import evaluating
 from uqbench.jobs.contenders import Labels
 from uqbench.jobs.fitted import Fitted
-from uqbench.jobs.trained import Networks
-from uqbench.networks import Architecture
-from uqbench.plugins import load_registry
-from uqbench.suite import Benchmark, Options
+from uqbench.jobs.sources.trained import Trained
+from uqbench.networks.architecture import Architecture
+from uqbench.plugins.registry import load_registry
+from uqbench.plugins.saved import equip, trained_model
+from uqbench.store.cache import Cache
+from uqbench.suites.prepared import prepare
+from uqbench.suites.schema import Benchmark, Options
+from uqbench.training.inference import evaluating
 
 
 @pytest.fixture
@@ -26,11 +26,11 @@ def on_features():
         width, classes = features.shape[1], int(labels.max()) + 1
         architecture = Architecture(name="mlp", shape=(width,), classes=classes, frozen_width=width)
         model = method.build(architecture.backbone(), classes)
-        method._install(architecture, [model.state_dict()], "cpu")
-        unscaled = Preprocessing(geometry=None, mean=(0.0,) * width, deviation=(1.0,) * width)
+        models = [trained_model(method, architecture, model.state_dict(), "cpu")]
+        equip(method, models, method, architecture)
         with evaluating(*method.models):
             train = Outputs(features, method.models[0](features).logits, labels)
-            method.fit_on(Task(classes, unscaled, None, lambda name, member: train))
+            method.fit_on(Task(classes, (1.0,) * width, None, lambda name, member: train))
         return method
 
     return fit
@@ -55,8 +55,8 @@ def on_digits():
         given = {"train": "digits", "auxiliary": "photo-patches", "epochs": 6} | keys
         if str(given) not in known:
             known[str(given)] = prepare("digits", Benchmark.parse(given, ""), registry, Path())
-        networks = Networks(known[str(given)], registry, Cache(), torch.device("cpu"))
+        source = Trained(known[str(given)], registry, Cache(), torch.device("cpu"))
         tables = [{label: Options.model_validate(options or {})}]
-        return Fitted(networks, Labels(registry, tables, {}).resolve(label), seed=0)
+        return Fitted(source, Labels(registry, tables, {}).resolve(label), seed=0)
 
     return fit

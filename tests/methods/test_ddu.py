@@ -6,8 +6,8 @@ from scipy.stats import multivariate_normal
 from torch import nn
 from uqbench.methods import ddu
 
-from uqbench.inference import predict_inputs
-from uqbench.networks import BUILT_IN
+from uqbench.networks.built_in import BUILT_IN
+from uqbench.training.inference import predict_inputs
 
 
 @pytest.mark.parametrize("count", [300, 254], ids=["large classes", "a class of four"])

@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.metrics.pairwise import rbf_kernel
 
 from uqbench import Batch
-from uqbench.inference import predict_inputs
+from uqbench.training.inference import predict_inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script`")
 
@@ -74,7 +74,8 @@ def test_a_kernel_that_cannot_be_factored_shows_as_a_nan_loss(method, clusters):
 @pytest.mark.slow
 def test_finding_the_methods_imports_no_heavy_library():
     code = (
-        "import sys; from uqbench.plugins import load_registry; load_registry().method('due')();"
+        "import sys; from uqbench.plugins.registry import load_registry;"
+        "load_registry().method('due')();"
         "print(sorted({'gpytorch', 'sklearn', 'timm', 'pytorch_ood'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

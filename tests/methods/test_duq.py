@@ -10,12 +10,16 @@ from torch import nn
 from uqbench.methods.duq import DUQ
 
 from uqbench import Backbone, Batch, Query, Split
-from uqbench.data.preprocessing import Preprocessing
 from uqbench.fast import fast_path
-from uqbench.networks import Architecture
+from uqbench.interface.preprocessing import Preprocessing
+from uqbench.networks.architecture import Architecture
 
 PAPER = {
+    "feature_length": 0,
+    "loss_scale": 0.1,
     "loss": "kernel",
+    "softmax_weight": 0,
+    "initial_weights": "normal",
     "centroid_deviation": 1.0,
     "penalty_every": 1,
     "penalty_share": 1.0,
@@ -72,6 +76,25 @@ def test_the_loss_and_its_gradients_follow_the_paper(loss, penalty, formula):
     torch.testing.assert_close(gradients(model, actual), gradients(model, expected))
 
 
+@pytest.mark.parametrize("weight", [0, 0.7])
+def test_the_default_loss_is_autograds_through_the_scaling(weight):
+    options = {"feature_length": 1.5, "loss": "log-kernel", "penalty_share": 0.5}
+    model, data = network(penalty_weight=0.3, softmax_weight=weight, **options), batch(count=40)
+    inputs = data.inputs[:20].clone().requires_grad_()
+    kernels = torch.cat([model(part).logits for part in (inputs, data.inputs[20:])]).exp()
+    norms = torch.autograd.grad(kernels.sum(), inputs, create_graph=True)[0].norm(dim=1)
+    targets = nn.functional.one_hot(data.labels, 10).double()
+    shares = (kernels * targets).sum(dim=1) / kernels.sum(dim=1)
+    expected = (
+        nn.functional.binary_cross_entropy(kernels, targets)
+        + 0.3 * ((norms - 1) ** 2).mean()
+        - weight * shares.log().mean()
+    )
+    actual = model.loss(data)
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(gradients(model, actual), gradients(model, expected))
+
+
 def test_the_two_sided_penalty_is_on_by_default():
     assert DUQ().penalty == "two-sided" and DUQ().penalty_weight > 0
 
@@ -103,7 +126,7 @@ def test_a_class_that_stays_absent_keeps_its_centroid():
 
 
 def test_inputs_whose_kernels_underflow_keep_distinct_scores_and_the_nearest_class():
-    method = DUQ(length_scale=0.1, centroid_size=1)
+    method = DUQ(feature_length=0, length_scale=0.1, centroid_size=1)
     model = method.build(Backbone(nn.Identity(), 1), 2).requires_grad_(False)
     model.weights.fill_(1)
     model.centroids.copy_(torch.tensor([[-10.0], [0.0]]))
@@ -153,9 +176,37 @@ def test_the_training_pass_updates_centroids_as_a_second_pass_of_the_same_networ
     torch.testing.assert_close(one.centroids, two.centroids)
 
 
-def test_the_default_centroid_size_shrinks_for_many_classes():
-    model = DUQ().build(Backbone(nn.Identity(), 512), 1000)
-    assert model.weights.shape == (1000, 32, 512)
+@pytest.mark.parametrize(
+    ("classes", "options", "size"),
+    [(10, {}, 128), (1000, {}, 24), (1000, {"largest_centroid": 0}, 32)],
+)
+def test_the_default_centroid_size_shrinks_for_many_classes(classes, options, size):
+    model = DUQ(**options).build(Backbone(nn.Identity(), 512), classes)
+    assert model.weights.shape == (classes, size, 512)
+
+
+@pytest.mark.parametrize("size", [3, 8, 20])
+def test_the_first_matrices_are_one_orthogonal_matrix_of_the_given_deviation(size):
+    model = DUQ(centroid_size=size, weight_deviation=0.3).build(Backbone(nn.Identity(), 8), 4)
+    first, *others = model.weights.detach()
+    assert all(torch.equal(first, other) for other in others)
+    assert float(first.square().mean().sqrt()) == pytest.approx(0.3)
+    stretches = torch.linalg.svdvals(first)
+    assert float(stretches.min()) == pytest.approx(float(stretches.max()), rel=1e-4)
+
+
+def test_centroids_leave_their_start_as_fast_among_many_classes_as_among_few():
+    def moved(classes):
+        model = DUQ(centroid_size=1).build(Backbone(nn.Identity(), 1), classes)
+        model.requires_grad_(False).weights.fill_(1)
+        model.features = torch.ones(100, 1)
+        for step in range(500):
+            labels = (100 * step + torch.arange(100)) % classes
+            model.after_step(Batch(model.features, labels, step))
+        return float(model.centroids.mean())
+
+    assert moved(1000) == pytest.approx(moved(10), rel=0.01)
+    assert 0.3 < moved(10) < 0.4
 
 
 @pytest.mark.parametrize("name", ["test_vit", "mobilenetv3_small_050"])
@@ -178,7 +229,11 @@ def test_even_a_rare_class_starts_at_its_mean():
     raw = Preprocessing(geometry=None, mean=(0,), deviation=(1,))
     train = Split(labels[:, None] + 1.0, np.arange(3000), labels, raw, torch.device("cpu"))
     torch.manual_seed(0)
-    model = DUQ(centroid_size=3).build(Backbone(nn.Identity(), 1), 2).requires_grad_(False)
+    model = (
+        DUQ(feature_length=0, centroid_size=3)
+        .build(Backbone(nn.Identity(), 1), 2)
+        .requires_grad_(False)
+    )
     model.before_training(train)
     torch.testing.assert_close(model.centroids, model.weights[:, :, 0] * torch.tensor([[1], [2]]))
 
@@ -189,3 +244,17 @@ def test_the_extra_layer_is_a_linear_map_of_the_backbones_features():
     assert layer.weight.shape == (6, 6)
     expected = backbone(inputs) @ layer.weight.T + layer.bias
     torch.testing.assert_close(model(inputs).features, expected)
+
+
+def test_only_features_longer_than_in_training_change_the_kernels_by_their_length():
+    points = np.random.default_rng(0).normal(size=(50, 3))
+    raw = Preprocessing(geometry=None, mean=(0,) * 3, deviation=(1,) * 3)
+    train = Split(points, np.arange(50), np.arange(50) % 2, raw, torch.device("cpu"))
+    torch.manual_seed(0)
+    model = DUQ().build(Backbone(nn.Identity(), 3), 2).requires_grad_(False).eval()
+    model.before_training(train)
+    model.after_training(train)
+    longest = np.linalg.norm(points, axis=1).max()
+    outputs = model(torch.tensor([[0.01], [0.5], [1], [30]]) * longest * torch.eye(3)[0])
+    assert outputs.features[:, 0].tolist() == pytest.approx([5, 5, 5, 150], rel=1e-5)
+    assert outputs.logits[3].max() < 100 * outputs.logits[0].max()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.covariance import EmpiricalCovariance
+from sklearn.covariance import OAS, EmpiricalCovariance
 from uqbench.methods import mahalanobis
 
 from uqbench import Outputs
@@ -14,7 +14,7 @@ def scores(train, labels, test):
 
 
 def test_it_agrees_with_scikit_learn_across_chunks(monkeypatch):
-    monkeypatch.setattr(mahalanobis, "CHUNK", 32)
+    monkeypatch.setattr("uqbench.interface.model.CHUNK", 32)
     random = np.random.default_rng(0)
     labels = random.choice([0, 1, 3], 200)
     train = random.normal(size=(200, 4)) @ random.normal(size=(4, 4)) + 3 * labels[:, None]
@@ -39,3 +39,11 @@ def test_degenerate_features_give_finite_scores_at_any_scale(scale):
 
 def test_constant_features_give_finite_scores():
     assert np.isfinite(scores(np.ones((4, 3)), [0, 0, 1, 1], np.eye(3))).all()
+
+
+def test_with_fewer_inputs_than_features_the_covariance_is_scikit_learns_shrunk_one():
+    random = np.random.default_rng(0)
+    train, queries = (random.normal(size=(n, 200)) / np.arange(1, 201) ** 0.5 for n in (100, 30))
+    shrunk = OAS().fit(train)
+    expected = shrunk.mahalanobis(queries) * (1 - shrunk.shrinkage_) * shrunk.shrinkage_**0.5
+    np.testing.assert_allclose(scores(train, np.zeros(100, int), queries), expected, rtol=0.02)

@@ -6,8 +6,8 @@ from scipy.stats import entropy
 from uqbench.methods.mc_dropout import MCDropout
 
 from uqbench import Query
-from uqbench.inference import predict_inputs
-from uqbench.networks import BUILT_IN
+from uqbench.networks.built_in import BUILT_IN
+from uqbench.training.inference import predict_inputs
 
 
 @pytest.mark.parametrize("score", ["entropy", "mutual-information"])

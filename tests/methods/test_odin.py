@@ -1,17 +1,17 @@
 import torch
 
-from uqbench.inference import predict_inputs
+from uqbench.training.inference import predict_inputs
 
 
 def fit_odin(on_digits, **options):
     fitted = on_digits("odin", options)
-    splits = fitted.networks.prepared.splits
-    return fitted, fitted.networks.split(splits["test"]).take(torch.arange(8))[0]
+    splits = fitted.source.prepared.splits
+    return fitted, fitted.source.split(splits["test"]).take(torch.arange(8))[0]
 
 
 def test_each_pixel_moves_by_the_step_towards_the_predicted_class(on_digits):
     fitted, inputs = fit_odin(on_digits, step=0.01, temperature=10)
-    network, (deviation,) = fitted.method.network, fitted.networks.preprocessing.deviation
+    network, (deviation,) = fitted.method.network, fitted.source.deviation
     pixels = (inputs * deviation).requires_grad_()  # from 0 to 1, less their mean
 
     def largest(pixels):

@@ -21,6 +21,6 @@ def test_it_ends_up_less_sure_of_outliers_than_the_plain_classifier(on_digits):
     doubts = {}
     for name in ("outlier-exposure", "max-probability"):
         fitted = on_digits(name)
-        outliers = fitted.networks.prepared.splits["auxiliary"].where(slice(0, None, 20))
+        outliers = fitted.source.prepared.splits["auxiliary"].where(slice(0, None, 20))
         doubts[name] = fitted.predict(outliers)[0].uncertainty.mean()
     assert doubts["outlier-exposure"] > 0.75 > doubts["max-probability"]  # uniform would be 6/7

@@ -26,7 +26,7 @@ class Function(nn.Module):
 class Ours:
     def __init__(self, fitted):
         self.fitted, self.method, self.model = fitted, fitted.method, fitted.method.models[0]
-        prepared = fitted.networks.prepared
+        prepared = fitted.source.prepared
         self.subsets = prepared.splits | prepared.ood
         self.classifier = Function(lambda inputs: self.model(inputs).logits)
         self.encoder = Function(lambda inputs: self.model(inputs).features)
@@ -34,7 +34,7 @@ class Ours:
         self.features = self.encoder(inputs).detach()
 
     def data(self, name):
-        split = self.fitted.networks.split(self.subsets[name])
+        split = self.fitted.source.split(self.subsets[name])
         return split.take(torch.arange(len(split)))
 
     def gap(self, theirs, score=lambda prediction: prediction.uncertainty):
@@ -52,7 +52,7 @@ class Ours:
 
 
 def peer(detectors, name, ours):
-    head, (deviation,) = ours.model.head, ours.fitted.networks.preprocessing.deviation
+    head, (deviation,) = ours.model.head, ours.fitted.source.deviation
     if name == "react":
         return detectors.ReAct(ours.encoder, head).fit_feature_maps(ours.features, ours.labels)
     if name == "knn":
@@ -131,4 +131,14 @@ def test_outlier_exposure_has_twice_their_loss(detectors, on_digits):
     targets = torch.cat([labels, torch.full_like(labels, -1)])
     theirs = OutlierExposureLoss()(ours.classifier(torch.cat([inputs, outliers])), targets)
     torch.testing.assert_close(ours.model.loss(Batch(inputs, labels, 0, outliers)), 2 * theirs)
+    assert abs(ours.gap(detectors.MaxSoftmax(ours.classifier).predict)) < AGREEMENT
+
+
+def test_logit_norm_has_their_loss_and_score(detectors, on_digits):
+    from pytorch_ood.loss import LogitNorm
+
+    ours = Ours(on_digits("logit-norm"))
+    inputs, labels = ours.data("test")
+    theirs = LogitNorm(t=0.04)(ours.classifier(inputs), labels)
+    torch.testing.assert_close(ours.model.loss(Batch(inputs, labels, 0)), theirs)
     assert abs(ours.gap(detectors.MaxSoftmax(ours.classifier).predict)) < AGREEMENT

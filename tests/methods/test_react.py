@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from uqbench.inference import predict_inputs
+from uqbench.training.inference import predict_inputs
 
 
 def test_features_above_the_quantile_are_clipped_for_the_score_only(on_features):

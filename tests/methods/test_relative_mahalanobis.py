@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from sklearn.covariance import EmpiricalCovariance
 
-from uqbench.inference import predict_inputs
+from uqbench.training.inference import predict_inputs
 
 
 def test_the_score_is_the_difference_of_scikit_learns_distances(on_features, clusters):

@@ -5,7 +5,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import DotProduct
 from sklearn.metrics.pairwise import rbf_kernel
 
-from uqbench.inference import predict_inputs
+from uqbench.training.inference import predict_inputs
 
 
 def test_the_random_features_approximate_a_gaussian_kernel(on_features, clusters):

@@ -6,7 +6,7 @@ from scipy.optimize import minimize_scalar
 from torch.nn import functional
 from uqbench.methods.temperature import LIMIT, best_temperature
 
-from uqbench.inference import predict_inputs
+from uqbench.training.inference import predict_inputs
 
 
 def test_three_right_in_four_are_given_three_quarters():

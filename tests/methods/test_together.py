@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from uqbench import BadInput, metrics
-from uqbench.inference import predict_inputs
 from uqbench.jobs.contenders import Labels
-from uqbench.plugins import load_registry
-from uqbench.saving import load_state, save_state
+from uqbench.plugins.registry import load_registry
+from uqbench.store.tensors import load_state, save_state
+from uqbench.training.inference import predict_inputs
 
 ON_FEATURES = ["knn", "relative-mahalanobis", "vim", "react", "ddu", "sngp"]
 TRAINED = ["mc-dropout", "sngp", "ddu", "due", "outlier-exposure"]
@@ -31,8 +31,8 @@ BRIEFLY = {"recipe": {"max_steps": 2, "batch_size": 8}}
 
 
 def some_inputs(fitted, subset=None, count=8):
-    subset = subset or fitted.networks.prepared.splits["test"]
-    return fitted.networks.split(subset).take(torch.arange(count))[0]
+    subset = subset or fitted.source.prepared.splits["test"]
+    return fitted.source.split(subset).take(torch.arange(count))[0]
 
 
 @pytest.mark.parametrize("name", ON_FEATURES)
@@ -65,7 +65,7 @@ def test_the_scale_of_the_features_does_not_matter(on_features, clusters, name):
 @pytest.mark.parametrize("name", ["max-probability", "temperature", *list(CHANGED)[:6]])
 def test_post_hoc_methods_keep_the_classifiers_predictions(on_digits, name):
     softmax, other = on_digits("softmax"), on_digits(name)
-    test = softmax.networks.prepared.splits["test"]
+    test = softmax.source.prepared.splits["test"]
     classes = [f.predict(test)[0].log_probabilities.argmax(dim=1) for f in (softmax, other)]
     assert classes[0].equal(classes[1])
 
@@ -88,7 +88,7 @@ def test_a_senseless_pairing_is_refused(label):
 )
 def test_a_sensible_pairing_tells_unseen_digits_apart(on_digits, label):
     fitted = on_digits(label)
-    prepared = fitted.networks.prepared
+    prepared = fitted.source.prepared
     sets = prepared.splits["test"], prepared.ood["held-out"]
     assert metrics.auroc(*(fitted.predict(subset)[0].uncertainty for subset in sets)) > 0.7
 
@@ -105,8 +105,8 @@ def test_changed_options_survive_saving_and_a_new_process(on_digits, tmp_path):
     code = """if True:
         from pathlib import Path
         from uqbench import Method
-        from uqbench.inference import predict_inputs
-        from uqbench.saving import load_state, save_state
+        from uqbench.training.inference import predict_inputs
+        from uqbench.store.tensors import load_state, save_state
         inputs, names = load_state(Path("given")).values()
         found = {name: predict_inputs(Method.load(name), inputs).uncertainty for name in names}
         save_state(Path("found"), found)
@@ -119,19 +119,19 @@ def test_changed_options_survive_saving_and_a_new_process(on_digits, tmp_path):
 @pytest.mark.parametrize("name", TRAINED)
 @pytest.mark.parametrize("backbone", ["mlp", "frozen", "test_vit", "test_efficientnet"])
 def test_trained_methods_train_on_every_kind_of_network(on_digits, name, backbone):
-    from uqbench.training import Trainer
+    from uqbench.training.loop import Trainer
 
     timm = backbone.startswith("test_")
     keys = {"backbone": backbone, "size": 32} if timm else {"backbone": "mlp"}
-    networks = on_digits("softmax", **keys, **BRIEFLY).networks
-    prepared, method = networks.prepared, load_registry().method(name)()
-    train, auxiliary = (networks.split(prepared.splits[key]) for key in ("train", "auxiliary"))
+    source = on_digits("softmax", **keys, **BRIEFLY).source
+    prepared, method = source.prepared, load_registry().method(name)()
+    train, auxiliary = (source.split(prepared.splits[key]) for key in ("train", "auxiliary"))
     torch.manual_seed(0)
-    body = prepared.architecture.backbone()
+    body = source.architecture.backbone()
     if backbone == "frozen":
         body.layers = torch.nn.Flatten()  # no weights, and as many pixels as the MLP is wide
     model = method.build(body, len(prepared.classes))
-    recipe = prepared.recipe if timm else prepared.recipe.model_copy(update={"max_steps": 150})
+    recipe = source.recipe if timm else source.recipe.model_copy(update={"max_steps": 150})
     Trainer(model, train, recipe, 0, auxiliary).run()
     assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
     inputs, labels = train.take(torch.arange(100))

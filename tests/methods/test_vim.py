@@ -4,7 +4,7 @@ import torch
 from scipy.special import logsumexp
 
 from uqbench import BadInput
-from uqbench.inference import predict_inputs
+from uqbench.training.inference import predict_inputs
 
 
 def test_the_score_is_the_virtual_logit_plus_the_energy(on_features, clusters):

@@ -1,10 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from uqbench.benchmarks.report_scale import synthetic_run
+from uqbench.benchmarks.speed.report_scale import synthetic_run
 
+from uqbench.evaluation.table import PARTS
 from uqbench.report import publish
-from uqbench.runs.record import Problem, ReferenceRecord
+from uqbench.runs.migration import migrate_run
+from uqbench.runs.record import Problem, ReferenceRecord, ShiftRecord
+from uqbench.runs.run import COLUMNS
 
 MARKUP, FORMULA, ODD = "<b>50%_a|b$x$</b>", "=1+1", "_[red]\\{λ#é&~数\x1b$^"
 
@@ -12,6 +15,29 @@ MARKUP, FORMULA, ODD = "<b>50%_a|b$x$</b>", "=1+1", "_[red]\\{λ#é&~数\x1b$^"
 @pytest.fixture(scope="session")
 def labels():
     return MARKUP, FORMULA, ODD
+
+
+def ask_every_question(run, shifted):
+    """Give a synthetic run shifted sets, votes and the parts of its uncertainty."""
+    ((name, benchmark),) = run.record.benchmarks.items()
+    random = np.random.default_rng(0)
+    for part in PARTS:
+        run.samples[part] = run.samples["uncertainty"] + random.normal(size=len(run.samples))
+    run.losses["votes"], run.losses["soft_nll"] = run.losses["index"] % 7 / 7, run.losses["nll"]
+    benchmark.votes = "votes"
+    benchmark.shift = [
+        ShiftRecord(count=60, digest="", name=shifted, severity=severity, family=shifted)
+        for severity in (1, 2)
+    ]
+    rows = [
+        (name, label, seed, shifted, severity, metric, random.uniform(0.5, 0.9), 0.02, 60)
+        for label in benchmark.methods
+        for seed in (0, 1)
+        for severity in (1, 2)
+        for metric in ("accuracy", "nll")
+    ]
+    run.shift = pd.DataFrame(rows, columns=COLUMNS["shift"])
+    migrate_run(run)  # which adds the metrics of the new columns
 
 
 @pytest.fixture(scope="session")
@@ -47,6 +73,7 @@ def awkward(tmp_path_factory):
     run.features = pd.DataFrame(
         job | {"is_ood": [False, True], "label": [0, -1], "x": [0.0, 1], "y": 0.0, "distance": 1.0}
     )
+    ask_every_question(run, MARKUP)
     folder = tmp_path_factory.mktemp("awkward")
     publish(run, folder)
     return folder

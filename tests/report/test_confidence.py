@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from uqbench.benchmarks.report_scale import synthetic_run
+from uqbench.benchmarks.speed.report_scale import synthetic_run
 
 from uqbench.report.confidence import confident_shares
 from uqbench.report.view import View

@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
-from uqbench.benchmarks.report_scale import synthetic_run
+from uqbench.benchmarks.speed.report_scale import synthetic_run
 
 from uqbench.report import curves, distributions, maps
-from uqbench.report.figures import draw
-from uqbench.report.sheet import Cell, Sheet, logarithmic
+from uqbench.report.figures import draw, themed
+from uqbench.report.sheet import PanelSize, Sheet, logarithmic
 from uqbench.report.styles import styles_of
 from uqbench.report.view import View
 from uqbench.runs.folder import load_run
@@ -49,10 +49,12 @@ def test_scores_over_many_powers_of_ten_get_logarithmic_bins():
 def test_fifteen_methods_are_spread_over_panels_each_with_its_own_look():
     run = synthetic_run({f"m{number}": 1 for number in range(15)}, [0], 20)
     styles = styles_of(run.record)
-    panels = curves.roc(View(run, "toy"), styles).figure.axes
+    panels = curves.roc(view := View(run, "toy"), styles).figure.axes
     named = [[text.get_text() for text in axes.get_legend().get_texts()] for axes in panels]
-    assert [label for group in named for label in group] == list(styles)
-    assert all(len({styles[label].dashes for label in group}) == 5 for group in named)
+    assert [label for group in named for label in group] == view.ranking(view.headline)
+    for axes in panels:
+        lines = axes.get_legend().get_lines()
+        assert len({repr((x.get_marker(), x._unscaled_dash_pattern)) for x in lines}) == 5
     assert len({style.colour for style in styles.values()}) == 15
 
 
@@ -79,20 +81,14 @@ def test_six_methods_and_five_seeds_are_mapped_side_by_side():
     assert len({axes.get_position().y0 for axes in panels[:6]}) == 1
 
 
-@pytest.mark.parametrize(
-    ("low", "high", "shown"),
-    [(0.0012, 0.0025, ["0.0015", "0.002"]), (0.0012, 0.0028, ["0.0015", "0.002", "0.0025"])],
-)
-def test_a_ticks_label_is_whole_or_absent(low, high, shown):
-    sheet = Sheet(2, Cell())
-    panels = [sheet.panel("Cost") for _ in range(2)]
-    for axes in panels:
-        logarithmic(axes, "x", low, high)
-        axes.set_xlim(low, high)
-    sheet.files()
-    for axes in panels:
-        labels = [x for x in axes.get_xticklabels() if low <= x.get_position()[0] <= high]
-        assert [label.get_text() for label in labels] == shown
+def test_the_label_of_a_tick_at_the_end_of_an_axis_is_whole():
+    with themed():
+        sheet = Sheet(1, PanelSize())
+        axes = sheet.panel("Cost")
+        logarithmic(axes, "x", 0.0012, 0.0025)
+        axes.set_xlim(0.0012, 0.0025)
+        (last,) = (label for label in axes.get_xticklabels() if label.get_text() == "0.0025")
+        assert last.get_window_extent().x1 < sheet.figure.bbox.x1
 
 
 @pytest.mark.slow

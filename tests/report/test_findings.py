@@ -1,6 +1,6 @@
 import re
 
-from uqbench.benchmarks.report_scale import synthetic_run
+from uqbench.benchmarks.speed.report_scale import synthetic_run
 
 from uqbench.report.findings import findings, notices
 from uqbench.report.tables import detection
@@ -21,16 +21,18 @@ def bold(run, column):
 
 def test_a_clear_lead_is_called_real_and_priced():
     run = synthetic_run({"weak": 0.5, "strong": 2}, range(5))
-    assert summary(run).startswith("strong leads in AUROC against noise")
+    assert summary(run).startswith("strong is the best, with the highest AUROC against noise")
     assert "The lead is real" in summary(run)
-    assert "9.0 min to train (8.0× the cheapest)" in summary(run)
+    assert "9.0 min to train (the quickest takes 68 s)" in summary(run)
     assert bold(run, "noise auroc") == bold(run, "noise fpr95") == ["strong"]
 
 
 def test_a_tie_is_bold_and_gets_the_seeds_that_would_settle_it():
-    run = synthetic_run({"weak": -1, "close": 1.9, "strong": 2}, [0, 1], 5000)
-    assert bold(run, "noise auroc") == ["close", "strong"]
-    assert re.search(r"close cannot be told .* not established. About \d+ seeds", summary(run))
+    run = synthetic_run({"weak": -1, "near": 1.96, "strong": 2}, [0, 1], 20_000)
+    assert bold(run, "noise auroc") == ["near", "strong"]
+    assert re.search(
+        r"strong could be the best too.* not established. About \d+ seeds", summary(run)
+    )
 
 
 def test_one_seed_names_no_winner():
@@ -38,10 +40,15 @@ def test_one_seed_names_no_winner():
     assert "no winner across trainings can be named" in text and "is real" not in text
 
 
+def test_a_tie_on_a_small_test_set_is_not_blamed_on_the_seeds():
+    text = summary(synthetic_run({"a": 1.9, "b": 2}, [0], 30))
+    assert "test sets are too small" in text and "5 seeds" not in text
+
+
 def test_a_method_at_chance_is_marked_and_cannot_lead():
     run = synthetic_run({"a": 1, "b": 2, "lucky": 5})
     run.record.problems = [Problem(kind="chance", benchmark="toy", method="lucky", reason="")]
-    assert summary(run).startswith("b leads") and "lucky" not in bold(run, "noise auroc")
+    assert summary(run).startswith("b is the best") and "lucky" not in bold(run, "noise auroc")
     assert detection(View(run, "toy")).rows[2].tags == ["at chance, not ranked"]
 
 
@@ -57,8 +64,8 @@ def test_near_and_far_sets_are_grouped_with_their_means():
     for name, distance in zip("wxyz", ["far", "near", "far", None], strict=True):
         run.record.benchmarks["toy"].ood[name].distance = distance
     distances, sets = detection(View(run, "toy")).spans
-    assert distances == [("", 1), ("Near OoD", 2), ("Far OoD", 5), ("", 5)]
-    assert [text for text, _ in sets] == ["", "x", "w", "y", "Mean", "z", "Overall mean", ""]
+    assert distances == [("", 1), ("Near OoD", 3), ("Far OoD", 9), ("", 8)]
+    assert [text for text, _ in sets] == ["", "x", "w", "y", "Mean of far", "z", "Overall mean", ""]
 
 
 def test_reversed_scores_keep_their_auroc_and_get_a_warning():
@@ -75,7 +82,8 @@ def test_the_terminal_cuts_no_number_at_80_columns(capsys, monkeypatch, labels):
     print_summary(run)
     printed = capsys.readouterr().out
     assert max(map(len, printed.splitlines())) <= 80
-    assert all(f"{x.low:.3f}-{x.high:.3f}" in printed for x in run.intervals.itertuples())
+    shown = run.intervals.query("metric in ['accuracy', 'auroc']")
+    assert all(f"{x.low:.3f}-{x.high:.3f}" in printed for x in shown.itertuples())
     assert all(text in printed for text in (*labels[:2], "_[red]")) and "\x1b" not in printed
 
 

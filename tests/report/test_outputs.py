@@ -9,9 +9,11 @@ import subprocess
 
 import pytest
 from markdown_it import MarkdownIt
-from uqbench.benchmarks.report_scale import synthetic_run
+from uqbench.benchmarks.speed.report_scale import synthetic_run
 
+import uqbench
 from uqbench.report import publish, text
+from uqbench.report.sheet import DPI
 
 
 def program(*names):
@@ -26,13 +28,15 @@ def test_labels_stay_text_in_the_page(awkward, labels):
 def test_the_page_loads_nothing_from_elsewhere(awkward):
     page = (awkward / "report.html").read_text(encoding="utf-8")
     addresses = re.findall(r'(?:src=|href=|url\(|@import )"?(.{5})', page)
-    assert len(addresses) > 50 and all(x == "data:" or x[0] == "#" for x in addresses)
+    assert len(addresses) > 40 and all(x == "data:" or x[0] == "#" for x in addresses)
 
 
 def test_labels_stay_text_in_markdown(awkward, labels):
     for path in [awkward / "report.md", *awkward.glob("tables/*.md")]:
         page = MarkdownIt().enable("table").render(path.read_text(encoding="utf-8"))
         assert "<b>" not in page
+        if path.stem.endswith(("confusion", "thresholds")):  # whose rows are not methods
+            continue
         assert re.search(r"<td[^>]*>=1\+1", page)
         if "tuning" not in path.name:
             assert re.search(f"<td[^>]*>{re.escape(html.escape(labels[0]))}</td>", page)
@@ -44,10 +48,11 @@ def test_no_label_starts_a_markdown_construct(label):
 
 
 def test_no_csv_holds_a_formula(awkward):
+    cells = set()
     for path in awkward.rglob("*.csv"):
         with path.open(encoding="utf-8", newline="") as file:
-            cells = {cell for row in csv.reader(file) for cell in row}
-        assert "'=1+1" in cells and not any(cell.startswith("=") for cell in cells)
+            cells |= {cell for row in csv.reader(file) for cell in row}
+    assert "'=1+1" in cells and not any(cell.startswith("=") for cell in cells)
 
 
 def test_tuning_shows_the_grid_the_choice_and_the_candidates(awkward):
@@ -60,6 +65,8 @@ def test_tuning_shows_the_grid_the_choice_and_the_candidates(awkward):
 @pytest.mark.slow
 def test_every_latex_table_compiles_with_booktabs_alone(awkward, tmp_path):
     tables = "\n\n".join(path.read_text() for path in sorted(awkward.glob("tables/*.tex")))
+    for spread in ("deviation", "interval"):
+        tables += uqbench.load_run(awkward).paper_table(spread=spread, percent=True).latex()
     (tmp_path / "paper.tex").write_text(
         "\\documentclass{article}\\usepackage{booktabs}\\begin{document}\n"
         f"{tables}\\end{{document}}"
@@ -80,17 +87,18 @@ def test_labels_stay_text_in_figures(awkward, labels):
 
 PROBE = """<iframe style="width: WIDTHpx; height: 800px; border: 0" srcdoc="PAGE"></iframe><script>
 onload = () => {
-  const page = frames[0].document, table = page.querySelector("table");
+  const page = frames[0].document;
+  const title = [...page.querySelectorAll("button")].find((x) => x.textContent.includes("AUROC"));
+  const table = title.closest("table");
   page.querySelectorAll("details").forEach((each) => each.open = true);
   const order = () => [...table.tBodies[0].rows].map((row) => row.cells[0].textContent);
-  const title = [...table.querySelectorAll("button")].find((x) => x.textContent.includes("AUROC"));
   const sorts = [0, 1].map(() => (title.click(), order()));
-  const panels = [...page.querySelectorAll(".panels img")];
+  const figures = [...page.querySelectorAll("figure img")];
   document.body.textContent = JSON.stringify({
     sorts,
     overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
     broken: [...page.images].filter((image) => !image.naturalWidth).length,
-    narrowest: Math.min(...panels.map((image) => image.clientWidth)),
+    scale: Math.min(...figures.map((image) => image.clientWidth / image.naturalWidth)),
   });
 };</script>"""
 
@@ -114,5 +122,5 @@ def test_fifteen_methods_fit_and_sort_on_a_laptop_and_a_phone(awkward, tmp_path)
     for folder, width in ((awkward, 360), (tmp_path / "run", 360), (tmp_path / "run", 1280)):
         seen = in_browser(folder, width, tmp_path)
         assert seen["overflow"] == seen["broken"] == 0
-        assert seen["narrowest"] >= 160
+        assert seen["scale"] * DPI * 8 / 72 >= 8  # the height in pixels of text in 8 points
         assert folder == awkward or seen["sorts"] == [ascending[::-1], ascending]

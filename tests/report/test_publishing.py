@@ -1,12 +1,13 @@
+import re
 from pathlib import Path
 
 import pytest
-from uqbench.benchmarks.report_scale import synthetic_run
+from uqbench.benchmarks.speed.report_scale import synthetic_run
 
 from uqbench.report import fingerprints, publish
-from uqbench.runs import analysis
+from uqbench.report.figures import FIGURES
+from uqbench.runs.analysis import analyse
 from uqbench.runs.folder import load_run
-from uqbench.runs.layout import FIGURES, TABLES
 from uqbench.runs.merging import merge
 from uqbench.runs.record import Problem, RunRecord
 from uqbench.runs.run import COLUMNS, Run, stacked
@@ -15,9 +16,10 @@ from uqbench.runs.run import COLUMNS, Run, stacked
 @pytest.fixture
 def work(monkeypatch):
     """The benchmarks that were analysed and drawn, in order."""
-    done, analyse = [], analysis.analyse
+    done = []
     monkeypatch.setattr(
-        analysis, "analyse", lambda run, name: done.append(f"analyse {name}") or analyse(run, name)
+        "uqbench.runs.run.analyse",
+        lambda name, *others: done.append(f"analyse {name}") or analyse(name, *others),
     )
     monkeypatch.setattr(
         "uqbench.report.figures.draw",
@@ -43,7 +45,10 @@ def test_every_table_and_figure_is_written_in_each_format(awkward):
     def endings(subfolder):
         return {path.name.rpartition("-")[2] for path in (awkward / subfolder).iterdir()}
 
-    assert endings("tables") == {f"{kind}.{x}" for kind in TABLES for x in ("csv", "md", "tex")}
+    manual = (Path(__file__).parents[2] / "docs/reports.md").read_text(encoding="utf-8")
+    tables = re.findall(r"^\| `(\w+)` \|", manual.split("### Tables")[1].split("\n#")[0], re.M)
+    tables.remove("groups")  # which takes three OoD sets
+    assert endings("tables") == {f"{kind}.{x}" for kind in tables for x in ("csv", "md", "tex")}
     assert endings("figures") == {f"{kind}.{x}" for kind in FIGURES for x in ("pdf", "png")}
 
 

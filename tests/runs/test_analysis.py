@@ -1,18 +1,25 @@
 import numpy as np
 import pandas as pd
 import pytest
-from uqbench.benchmarks.report_scale import synthetic_run
+from uqbench.benchmarks.speed.report_scale import synthetic_run
 
 from uqbench.runs.record import Problem
 
 
-def test_every_auroc_fpr95_and_accuracy_has_an_interval_around_its_mean():
+def test_every_result_but_the_times_has_an_interval_around_its_mean():
     run = synthetic_run({"a": 1, "b": 2}, ood={"x": 100, "y": 50})
-    results = run.results[run.results["metric"].isin(["auroc", "fpr95", "accuracy"])]
+    results = run.results[~run.results["metric"].str.endswith("_seconds")]
     expected = results.groupby(["method", "ood", "metric"])["value"].mean()
     found = run.intervals.set_index(["method", "ood", "metric"]).sort_index()
     pd.testing.assert_series_equal(found["mean"], expected, check_names=False)
     assert (found["low"] < found["mean"]).all() and (found["mean"] < found["high"]).all()
+
+
+def test_an_infinite_loss_has_no_interval_and_spoils_no_other():
+    run = synthetic_run({"a": 1, "b": 2}, [0], 20)
+    run.losses.loc[0, "nll"] = np.inf
+    assert run.intervals.query("metric == 'nll'")["method"].tolist() == ["b"]
+    assert np.isfinite(run.comparisons[["low", "high"]]).all(axis=None)
 
 
 def test_a_set_that_was_tuned_on_is_in_no_comparison_and_no_mean():

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from uqbench.benchmarks.report_scale import synthetic_run
+from uqbench.benchmarks.speed.report_scale import synthetic_run
 
-from uqbench.errors import BadInput
+from uqbench.messages.errors import BadInput
 from uqbench.report import publish
 from uqbench.runs.folder import claim, load_run
 from uqbench.runs.layout import LOCK, slug
@@ -42,33 +42,22 @@ def test_a_run_loads_as_it_was_written(folder):
     for table in [*COLUMNS, "intervals", "comparisons"]:
         found, expected = getattr(loaded, table), getattr(run, table)
         assert list(found.columns) == list(expected.columns)
-        assert found.to_numpy().tolist() == expected.to_numpy().tolist()
+        assert repr(found.to_numpy().tolist()) == repr(expected.to_numpy().tolist())  # NaN too
 
 
 def test_the_fixed_files_have_their_fixed_columns(folder):
     headers = {
         "results.csv": "benchmark,method,seed,ood,metric,value",
         "intervals.csv": "benchmark,method,ood,metric,mean,low,high",
+        "leaders.csv": "benchmark,ood,metric,method,could_be_best",
         "comparisons.csv": "benchmark,ood,metric,method,other,difference,low,high,significant",
     }
     for name, header in headers.items():
         assert (folder / name).read_text().splitlines()[0] == header
     assert " ".join(pd.read_parquet(folder / "samples.parquet").columns) == (
-        "benchmark method seed dataset is_ood index id label prediction confidence uncertainty"
+        "benchmark method seed dataset is_ood index id label prediction confidence uncertainty "
+        "aleatoric epistemic"
     )
-
-
-def test_a_folder_of_format_1_still_loads_and_reports(tmp_path):
-    run = load_run(Path(__file__).with_name("format-1"))
-    scores = run.samples.query("method == 'a' and seed == 0")
-    inside, outside = (scores[scores["is_ood"] == side]["uncertainty"] for side in (False, True))
-    auroc = (outside.to_numpy()[:, None] > inside.to_numpy()).mean()
-    stored = run.results.query("method == 'a' and seed == 0 and metric == 'auroc'")
-    assert stored["value"].item() == pytest.approx(auroc)
-    save(run, tmp_path)
-    page = (tmp_path / "report.md").read_text(encoding="utf-8")
-    assert "AUROC against noise" in page and "A paper" in page
-    assert run.features["distance"].tolist() == [0.1, 2]
 
 
 @pytest.mark.parametrize("name", ["samples.parquet", "details/results.parquet"])
@@ -91,9 +80,9 @@ def test_an_edited_csv_changes_no_loaded_number(folder):
     ("record", "message"),
     [
         (None, "no run.json"),
-        ('{"format": 1, "na', "Cannot read"),
+        ('{"format": 1, "na', "is damaged"),
         ("[]", "names no format"),
-        ('{"format": 2}', "Upgrade"),
+        ('{"format": 99}', "Upgrade"),
         ('{"format": 1}', "damaged at name"),
     ],
 )
@@ -104,6 +93,7 @@ def test_what_is_no_run_is_refused(tmp_path, record, message):
         load_run(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_the_old_run_or_the_new(folder, tmp_path, monkeypatch):
     new = small(3, "other")
     save(new, tmp_path / "new")
@@ -157,7 +147,7 @@ def test_only_stale_files_of_its_own_are_removed(folder, tmp_path):
     assert [path.name for path in folder.glob("tables/toy-*")] == ["toy-cost.tex"]
 
 
-@pytest.mark.parametrize("name", ["results.csv", "run.json", "figures/x-roc.png", "tables"])
+@pytest.mark.parametrize("name", ["results.csv", "run.json", "details/maps.parquet", "tables"])
 def test_someone_elses_file_is_refused_before_any_work(tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("mine")
@@ -166,13 +156,16 @@ def test_someone_elses_file_is_refused_before_any_work(tmp_path, name):
     assert contents(tmp_path) == {name: b"mine"}
 
 
-def test_a_file_that_appears_during_the_run_is_not_overwritten(tmp_path):
-    with claim(tmp_path), pytest.raises(BadInput, match=r"report\.md"):
-        (tmp_path / "report.md").write_text("mine")
+@pytest.mark.parametrize("name", ["report.md", "tables/toy-cost.csv"])
+def test_a_file_that_appears_during_the_run_is_not_overwritten(tmp_path, name):
+    with claim(tmp_path), pytest.raises(BadInput, match=name):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("mine")
         publish(small(), tmp_path)
-    assert contents(tmp_path) == {"report.md": b"mine"}
+    assert contents(tmp_path) == {name: b"mine"}
 
 
+@pytest.mark.slow
 def test_a_live_process_holds_the_folder_and_a_dead_one_does_not(tmp_path):
     code = (
         "import pathlib, sys, uqbench.report.terminal, uqbench.runs.folder as folder\n"

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from uqbench.benchmarks.report_scale import synthetic_run
+from uqbench.benchmarks.speed.report_scale import synthetic_run
 
-from uqbench.errors import BadInput
+from uqbench.messages.errors import BadInput
 from uqbench.runs.importing import imported_run
 from uqbench.runs.merging import merge
 
@@ -87,3 +87,38 @@ def test_a_benchmark_left_out_is_reported_as_skipped(load):
 def test_two_imports_under_one_label_and_seed_must_agree(load):
     with pytest.raises(BadInput, match="different scores"):
         merge({Path("a"): load(NEEDED), Path("b"): load(NEEDED.assign(uncertainty=1))})
+
+
+def with_classes(*names):
+    like = synthetic_run({"a": 1}, [0], 20)
+    like.record.benchmarks["toy"].classes = list(names)
+    like.inputs["label"] = like.inputs["label"].clip(upper=len(names) - 1)
+    return like
+
+
+def test_the_probability_of_class_one_is_not_taken_for_a_confidence(load):
+    table = pd.concat(
+        NEEDED.assign(seed=seed, prediction=0, confidence=confidence)
+        for seed, confidence in enumerate([0.5, 0.02])
+    )
+    run = load(table, with_classes("ok", "bent"))
+    (problem,) = run.record.problems
+    assert problem.kind == "warning"
+    assert "line 42: the confidence 0.02 is under 1/2" in problem.reason
+    assert {"accuracy", "ece"} & set(run.results["metric"]) == {"accuracy"}
+    assert run.samples["confidence"].isna().all()
+
+
+def test_a_rounded_third_is_a_confidence(load):
+    run = load(NEEDED.assign(prediction=0, confidence=0.33))
+    assert not run.record.problems
+    assert "ece" in set(run.results["metric"])
+
+
+@pytest.mark.parametrize(("names", "given"), [(("7", "007"), "7.0"), (("7.0", "007"), "7")])
+def test_classes_and_ids_may_have_become_floats(load, names, given):
+    like = with_classes(*names)
+    like.inputs["id"] = like.inputs["index"].astype(str)
+    table = like.inputs.assign(id=like.inputs["index"] * 1.0, uncertainty=1, predicted_class=given)
+    samples = load(table, like).samples
+    assert samples["prediction"][~samples["is_ood"]].tolist() == [0] * 20

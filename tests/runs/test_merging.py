@@ -3,9 +3,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from uqbench.benchmarks.report_scale import synthetic_run
+from uqbench.benchmarks.speed.report_scale import synthetic_run
 
-from uqbench.errors import BadInput
+from uqbench.messages.errors import BadInput
 from uqbench.runs.merging import merge
 from uqbench.runs.record import Problem, SplitRecord
 
@@ -63,6 +63,19 @@ def test_a_conflict_is_refused_by_name(change, message):
     change(toy(other))
     with pytest.raises(BadInput, match=f"run0 and run1.*{message}"):
         merged(synthetic_run({"a": 1}), other)
+
+
+def test_edited_code_is_the_same_method_only_if_common_seeds_agree():
+    def edited(separation, seeds):
+        run = synthetic_run({"a": separation}, seeds, 20)
+        toy(run).methods["a"].source = "edited"
+        return run
+
+    first = synthetic_run({"a": 1}, [0], 20)
+    run = merged(first, edited(1, [2]), edited(1, [0, 1]))
+    assert set(run.results["seed"]) == {0, 1, 2} and run.record.problems == []
+    with pytest.raises(BadInput, match="differs in source"):
+        merged(first, edited(2, [0, 1]))
 
 
 def test_what_the_other_run_did_differently_is_shown():

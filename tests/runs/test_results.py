@@ -27,9 +27,11 @@ def test_every_metric_has_its_value_from_paper():
     assert by_name(SAMPLES, LOSSES) == pytest.approx(
         {
             ("", "accuracy"): 0.5, ("", "aurc"): 0.25, ("", "ece"): 0.35,
-            ("", "nll"): 0.6, ("", "brier"): 0.4,
+            ("", "balanced_accuracy"): 0.5, ("", "nll"): 0.6, ("", "brier"): 0.4,
+            ("", "error_auroc"): 1, ("", "augrc"): 0.25,
             ("a", "auroc"): 0.5, ("a", "aupr_in"): 0.5, ("a", "aupr_out"): 0.5, ("a", "fpr95"): 1,
             ("b", "auroc"): 1, ("b", "aupr_in"): 1, ("b", "aupr_out"): 1, ("b", "fpr95"): 0,
+            ("a", "fpr95_openood"): 1, ("b", "fpr95_openood"): 0,
         }
     )  # fmt: skip
 

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from typer.testing import CliRunner
 
 from uqbench import load_run
 from uqbench.cli import app
+from uqbench.shipping.dead_frames import scene
 
 COLOURS = {"=red": (200, 40, 40), "2": (40, 200, 40), "10": (40, 40, 200)}
 
@@ -100,3 +101,38 @@ def assert_scores_match():
             np.testing.assert_allclose(ours[column].astype(float), rows[column], 1e-4, 1e-5)
 
     return compare
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Pictures with shapes in them: parts/ has classes, new/ more like those, dead/ dead frames."""
+    folder, random = tmp_path_factory.mktemp("scenes"), np.random.default_rng(0)
+
+    def write(image, path):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        image.save(folder / path)
+
+    def tinted(colour):
+        pixels = np.asarray(scene((48, 36), random))
+        return Image.fromarray((0.6 * pixels + 0.4 * np.array(colour)).astype(np.uint8))
+
+    for name, colour in COLOURS.items():
+        for number in range(30):
+            write(tinted(colour), f"parts/{name}/{number}.png")
+        for number in range(4):
+            write(tinted(colour), f"new/{name}-{number}.png")
+    for number in range(10):
+        write(tinted((255, 255, 0)), f"scrap/{number}.png")
+    write(Image.new("RGB", (48, 36), (157, 100, 100)), "dead/blank.png")
+    write(Image.new("RGB", (48, 36), "white"), "dead/saturated.png")
+    write(Image.fromarray(random.integers(0, 256, (36, 48, 3), np.uint8)), "dead/noise.png")
+    write(tinted(COLOURS["2"]).filter(ImageFilter.GaussianBlur(3)), "dead/blurred.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def scene_run(uqbench, scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scene-run")
+    command = "run --train {} --ood {} --out {} --methods knn --backbone mlp --epochs 8"
+    uqbench(command, scenes / "parts", scenes / "scrap", folder)
+    return folder

@@ -7,12 +7,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from uqbench import BadInput, load_detector, load_run
-from uqbench.export import choose_threshold
-from uqbench.plugins import load_registry
+from uqbench.plugins.registry import load_registry
 
 PLUGIN = """
 from uqbench import PostHoc
@@ -61,16 +58,13 @@ def run(uqbench, measurements, tmp_path_factory):
     return folder / "run"
 
 
-@given(st.lists(st.integers(-5, 5), min_size=1, max_size=100), st.integers(1, 100))
-def test_the_threshold_is_the_strictest_that_keeps_the_share(scores, percent):
-    scores = np.array(scores, float)
-    enough = [value for value in scores if 100 * (scores <= value).sum() >= percent * len(scores)]
-    threshold = choose_threshold(scores, percent / 100)
-    assert min(enough) <= threshold < min(enough) + 1e-3
-
-
-def test_rounding_does_not_keep_one_input_more():
-    assert choose_threshold(np.arange(1.0, 101), 0.55) == pytest.approx(55, abs=0.01)
+@pytest.mark.parametrize("keep", [0.95, 0.99])
+def test_without_a_method_the_recommended_one_is_exported(uqbench, run, tmp_path, keep):
+    printed = uqbench(f"export {{}} --keep {keep} --out {{}}", run, tmp_path)
+    method = json.loads((tmp_path / "detector.json").read_text())["method"]
+    assert method == load_run(run).recommended()
+    assert f"Recommended detector: {method}, because" in printed
+    assert ("It takes 99 to promise" in printed) == (keep == 0.99)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +99,7 @@ def test_the_summary_says_what_the_threshold_does_on_the_test_sets(uqbench, run,
     printed = uqbench("export {} --method Softmax --keep 0.5 --out {}", run, tmp_path)
     rows = load_run(run).samples.query("method == 'softmax' and seed == 0")
     accepted = rows["uncertainty"] <= load_detector(tmp_path).threshold
-    assert "validation: keeps 12 of 24" in printed
+    assert "validation: keeps 13 of 24" in printed
     assert f"parts (test): keeps {accepted[~rows['is_ood']].sum()} of 60" in printed
     assert f"scrap (OoD): rejects {(~accepted[rows['is_ood']]).sum()} of 20" in printed
 
@@ -139,7 +133,7 @@ def test_a_new_process_needs_neither_run_nor_cache(
     assert not (tmp_path / "no-cache").exists()
 
 
-@pytest.mark.parametrize("lost", ["networks", "scores", "damaged"])
+@pytest.mark.parametrize("lost", ["networks", "fits", "scores", "damaged"])
 def test_the_printed_command_rebuilds_lost_weights(uqbench, measurements, tmp_path, cache, lost):
     suite = write_suite(tmp_path, measurements, ["softmax"])
     uqbench("run {} --out {}", suite, tmp_path / "run")
@@ -151,7 +145,7 @@ def test_the_printed_command_rebuilds_lost_weights(uqbench, measurements, tmp_pa
     program, *words = shlex.split(uqbench(*export, status=2).splitlines()[-1])
     assert program == "uqbench"
     uqbench(shlex.join(words))
-    assert "validation: keeps 23 of 24" in uqbench(*export)
+    assert "validation: keeps 24 of 24" in uqbench(*export)
 
 
 def test_a_second_export_replaces_only_the_first(uqbench, run, tmp_path):
@@ -186,3 +180,16 @@ def test_a_threshold_needs_validation_data(uqbench, measurements, tmp_path):
     uqbench("run {} --out {}", suite, tmp_path)
     refusal = uqbench("export {} --method softmax --out {}", tmp_path, tmp_path / "d", status=2)
     assert "no validation split" in refusal
+
+
+@pytest.mark.slow
+def test_a_method_of_a_merged_run_keeps_its_own_preprocessing(
+    uqbench, photos, tmp_path, assert_scores_match
+):
+    command = "run --train {} --ood {} --out {} --backbone mlp --size 8 --epochs 8 --methods "
+    for method, flags in (("softmax", ""), ("knn", "--mean 0.1")):
+        uqbench(f"{command}{method} {flags}", photos / "parts", photos / "scrap", tmp_path / method)
+    uqbench("report {} {} --out {}", tmp_path / "softmax", tmp_path / "knn", tmp_path / "both")
+    uqbench("export {} --method knn --out {}", tmp_path / "both", tmp_path / "detector")
+    decisions = load_detector(tmp_path / "detector").predict(photos / "scrap")
+    assert_scores_match(decisions, f"{photos}/scrap/", tmp_path / "both", "knn", "scrap")

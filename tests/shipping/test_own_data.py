@@ -152,8 +152,8 @@ def test_a_checkpoint_is_scored_as_timm_would_and_ships(uqbench, photos, tmp_pat
 @pytest.mark.parametrize(
     ("data", "flags", "message"),
     [
-        ("given", "", "near chance"),
-        ("parts", "", "needs its own train, val and test"),
+        ("given", "", "of 1.000 in another"),
+        ("parts", "", "needs its own train and test splits"),
         ("given", "--backbone resnet10t", "does not fit the backbone"),
     ],
 )

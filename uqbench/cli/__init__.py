@@ -1,6 +1,7 @@
 """The `uqbench` command. Commands import what they need when they run, so `--help` is quick."""
 
 import io
+import os
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -8,10 +9,10 @@ from functools import wraps
 import typer
 
 from uqbench.cli import authoring, caching, listing, reports, running, shipping
-from uqbench.errors import BadInput
+from uqbench.messages.errors import BadInput
 
 app = typer.Typer(
-    help="Compare uncertainty methods for classifiers.",
+    help="Compare uncertainty methods for classifiers. To start, try `uqbench run quick`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -45,6 +46,10 @@ _register("cache", caching.cache)
 
 
 def main() -> None:
+    # OpenMP's threads spin while they wait, and so starve each other beside any busy process.
+    if not os.environ.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME"}:
+        # Not to spin at all slows small networks on an idle machine, so GNU's may do so briefly.
+        os.environ.update(OMP_WAIT_POLICY="PASSIVE", GOMP_SPINCOUNT="1000")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a redirect on Windows is not UTF-8
     app(prog_name="uqbench")

@@ -8,15 +8,25 @@ from typing import Annotated
 
 import typer
 
-from uqbench.errors import BadInput
+from uqbench.messages.errors import BadInput
 
 
 def new(
-    name: Annotated[str, typer.Argument(help="The method's name, such as my-idea.")],
-    trained: Annotated[bool, typer.Option("--trained", help="With its own head and loss.")] = False,
+    name: Annotated[str, typer.Argument(help="The name of the new method, such as my-idea.")],
+    trained: Annotated[
+        bool,
+        typer.Option(
+            "--trained",
+            help="Write a method that trains its own network. The default is a post-hoc method, "
+            "which scores the outputs of an ordinary classifier.",
+        ),
+    ] = False,
 ) -> None:
-    """Write a working method to start from: here, or in methods/ in a checkout of uqbench."""
-    from uqbench.scaffold import is_found, write_method
+    """Write a working method that you can edit into your own.
+
+    The file goes into the current folder, or into methods/ in a checkout of uqbench.
+    """
+    from uqbench.plugins.scaffold import is_found, write_method
 
     path = write_method(name, trained, Path())
     file, name = shlex.quote(str(path)), name.removesuffix(".py")
@@ -26,11 +36,15 @@ def new(
 
 def check(
     target: Annotated[
-        str, typer.Argument(metavar="FILE_OR_NAME", help="A plugin's file, or a method's name.")
+        str,
+        typer.Argument(
+            metavar="FILE_OR_NAME",
+            help="The Python file that defines the method, or the method's name.",
+        ),
     ],
 ) -> None:
-    """Check that a method keeps the interface's rules, on embedded data."""
-    from uqbench.checks import CHECKS, Checker
+    """Test a method for common mistakes, by training it briefly on small digit images."""
+    from uqbench.jobs.checks import CHECKS, Checker
 
     is_file = target.lower().endswith(".py") or len(Path(target).parts) > 1
     file = Path(target).expanduser().resolve() if is_file else None

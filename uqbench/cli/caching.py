@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from uqbench.errors import BadInput
+from uqbench.messages.errors import BadInput
 
 DEFAULT_DAYS = 30
 
@@ -20,8 +20,8 @@ def cache(
     """Show what the cache holds, and prune it. A run rebuilds whatever it then lacks."""
     from rich.filesize import decimal
 
-    from uqbench import housekeeping
-    from uqbench.cache import Cache
+    from uqbench.store import housekeeping
+    from uqbench.store.cache import Cache
 
     if older_than is not None and not prune:
         raise BadInput("--older-than goes with --prune.")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from uqbench.errors import BadInput
+from uqbench.cli import paper
+from uqbench.messages.errors import BadInput
 
 if TYPE_CHECKING:
     from uqbench.runs.run import Run
@@ -16,42 +17,83 @@ MERGED = Path("reports/merged")
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="The folders of runs.")],
+    runs: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN...", help="The folder of each run, such as reports/quick."),
+    ],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help=f"Default: a single run's own folder, else {MERGED}."),
+        typer.Option(
+            metavar="DIR",
+            help=f"The folder to write the report to. By default one run is reported in its own "
+            f"folder, and several in {MERGED}.",
+        ),
     ] = None,
+    table: paper.TableFile = None,
+    layout: paper.Layout = None,
+    benchmarks: paper.Benchmarks = None,
+    methods: paper.Methods = None,
+    metrics: paper.Metrics = None,
+    sets: paper.Sets = None,
+    names: paper.Renames = None,
+    percent: paper.Percent = False,
+    decimals: paper.Decimals = None,
+    spread: paper.Spread = None,
 ) -> None:
-    """Write a run's report again, or merge several runs into one report."""
+    """Write a run's report again, merge several runs into one report, or make a paper's table.
+
+    It needs no data or model. Runs can be merged if they were tested on the same inputs.
+    """
+    flags = {key: value for key, value in locals().items() if key not in ("runs", "out", "table")}
+    options = paper.table_options(flags)
+    from uqbench.report.paper import paper_table, require_format
     from uqbench.runs.folder import claim, load_run, read_record
+    from uqbench.runs.layout import is_own_name
     from uqbench.runs.merging import merge
 
     distinct = {folder.expanduser().resolve(): folder.expanduser() for folder in runs}
     folders = list(distinct.values())
     out = out.expanduser() if out else MERGED if folders[1:] else folders[0]
-    if out.resolve() not in distinct:
-        run = merge({folder: load_run(folder) for folder in folders})
+    if (in_place := out.resolve() in distinct) and folders[1:]:
+        raise BadInput(f"The merged report would replace the run in {out}. Choose another --out.")
+    if table:
+        require_format(file := table.expanduser().resolve())
+        for folder in (x for x in (*distinct, out.resolve()) if file.is_relative_to(x)):
+            if is_own_name(file.relative_to(folder).as_posix()):
+                raise BadInput(f"{table} is a name that the run uses. Choose another --table.")
+    if in_place and not (table or options):
+        read_record(out)  # so that a misspelt folder is not created
+        with claim(out):
+            _publish(load_run(out), out)
+        return
+    run = load_run(out) if in_place else merge({folder: load_run(folder) for folder in folders})
+    made = paper_table(run, options) if table or options else None
+    if not in_place:
         with claim(out):
             _publish(run, out)
-        return
-    if folders[1:]:
-        raise BadInput(f"The merged report would replace the run in {out}. Choose another --out.")
-    read_record(out)  # so that a misspelt folder is not created
-    with claim(out):
-        _publish(load_run(out), out)
+    if made:
+        paper.write_table(made, table, out)
 
 
 def inputs(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run.")],
+    run: Annotated[
+        Path, typer.Argument(metavar="RUN", help="The run's folder, such as reports/quick.")
+    ],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A new CSV. Default: standard output.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The CSV file to create. By default the list is printed."
+        ),
     ] = None,
 ) -> None:
-    """List a run's test inputs as CSV, to score them in another framework."""
+    """List a run's test inputs as CSV, to score them in another framework.
+
+    Add a column `uncertainty` to the list, and pass it to `uqbench import`.
+    """
     from uqbench.report.formats import csv_of_frame
     from uqbench.runs.folder import load_run
     from uqbench.runs.importing import listed_inputs
-    from uqbench.storage import write_bytes
+    from uqbench.store.files import write_bytes
 
     if out and out.expanduser().exists():
         raise BadInput(f"{out} exists, and may hold your scores. Choose another --out.")
@@ -69,13 +111,26 @@ def inputs(
 def import_scores(
     scores: Annotated[
         Path,
-        typer.Argument(metavar="SCORES.csv", help="Has benchmark, dataset, id and uncertainty."),
+        typer.Argument(
+            metavar="SCORES.csv",
+            help="A CSV file with the columns benchmark, dataset and id, as `uqbench inputs` "
+            "lists them, and uncertainty, where higher means less trust.",
+        ),
     ],
-    like: Annotated[Path, typer.Option(metavar="RUN", help="The run whose inputs were scored.")],
-    method: Annotated[str, typer.Option(metavar="NAME", help="The label for these scores.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder of the new run.")],
+    like: Annotated[
+        Path,
+        typer.Option(metavar="RUN", help="The folder of the run whose test inputs you scored."),
+    ],
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="The name that reports give to your method.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the new run to.")],
 ) -> None:
-    """Turn scores made in another framework into a run that `report` can merge."""
+    """Turn scores made in another framework into a run that `report` can merge.
+
+    Optional columns add more: seed, prediction (a class's number) or predicted_class (its name),
+    and confidence (the probability of that class).
+    """
     from uqbench.runs.folder import claim, load_run, read_record
     from uqbench.runs.importing import imported_run
     from uqbench.runs.layout import RECORD

@@ -1,157 +1,264 @@
 """`uqbench run`."""
 
-import os
-import shlex
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from uqbench.errors import BadInput
-
-if TYPE_CHECKING:
-    from uqbench.suite import Suite
-
-
-def _own(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Your own data and model")
-
-
-def _where(text: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Where it runs", **settings)
-
-
-# The flags that are keys of a benchmark, and those of them that take a list with commas.
-BENCHMARK_FLAGS = (
-    "train", "ood", "hold_out", "validation_ood", "auxiliary", "group", "skip_bad", "backbone",
-    "fine_tune", "checkpoint", "classes", "size", "resize", "mean", "deviation", "epochs",
-)  # fmt: skip
-LISTS = {"hold_out": str, "classes": str, "mean": float, "deviation": float}
-FOR_ANY_SUITE = (
-    "backbone",
-    "fine_tune",
-    "size",
-    "resize",
-    "mean",
-    "deviation",
-    "epochs",
-    "skip_bad",
-)
+_option = typer.Option
+_data = partial(typer.Option, rich_help_panel="Your own data")
+_model = partial(typer.Option, rich_help_panel="The network and its inputs")
+_where = partial(typer.Option, rich_help_panel="Where it runs")
 
 
 def run(
-    suite: Annotated[str | None, typer.Argument(help="A built-in suite, or a TOML file.")] = None,
-    out: Annotated[Path | None, typer.Option(help="By default, reports/SUITE.")] = None,
-    methods: Annotated[str | None, typer.Option(help="Replaces the list: a,b.")] = None,
-    seeds: Annotated[int | None, typer.Option(min=1, max=1000, help="How many.")] = None,
-    plugin: Annotated[list[Path] | None, typer.Option(help="Adds a file's methods.")] = None,
-    force: Annotated[list[str] | None, typer.Option(help="Redo a method though cached.")] = None,
-    max_steps: Annotated[int | None, typer.Option(min=1, help="Cut each training short.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the jobs, and stop.")] = False,
-    train: Annotated[str | None, _own("Class folders, a CSV, an npz or a data set.")] = None,
-    ood: Annotated[list[str] | None, _own("The same, or a flat folder. May be repeated.")] = None,
-    hold_out: Annotated[str | None, _own("Classes to use as OoD: a,b.")] = None,
-    validation_ood: Annotated[str | None, _own("OoD data to tune on.")] = None,
-    auxiliary: Annotated[str | None, _own("Outliers for methods that train on some.")] = None,
-    group: Annotated[str | None, _own("A CSV column, or a pattern for file names.")] = None,
-    skip_bad: Annotated[bool, _own("Go on without unreadable images.", "--skip-bad")] = False,
-    backbone: Annotated[str | None, _own("A built-in network, or any timm name.")] = None,
-    fine_tune: Annotated[bool, _own("Train a pretrained backbone too.", "--fine-tune")] = False,
-    checkpoint: Annotated[str | None, _own("A classifier that you trained.")] = None,
-    classes: Annotated[str | None, _own("The checkpoint's class order: a,b,c.")] = None,
-    size: Annotated[int | None, _own("The side that images are brought to.")] = None,
-    resize: Annotated[str | None, _own("crop, squash or pad.")] = None,
-    mean: Annotated[str | None, _own("Per channel, from 0 to 1: 0.5,0.5,0.5.")] = None,
-    deviation: Annotated[str | None, _own("Likewise.")] = None,
-    epochs: Annotated[int | None, _own("For every method.")] = None,
-    device: Annotated[str | None, _where("cpu, cuda, cuda:N or mps.")] = None,
+    suite: Annotated[
+        str | None,
+        typer.Argument(
+            help="A built-in suite (see `uqbench list`) or a TOML file that describes one."
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        _option(help="The folder for the results and the report. The default is reports/SUITE."),
+    ] = None,
+    methods: Annotated[
+        str | None,
+        _option(help="The methods to compare, with commas, in place of the suite's own list."),
+    ] = None,
+    seeds: Annotated[
+        int | None,
+        _option(
+            help="How many times to repeat each benchmark, each with another random seed.",
+            min=1,
+            max=1000,
+        ),
+    ] = None,
+    plugin: Annotated[
+        list[Path] | None,
+        _option(
+            help="A Python file whose methods, data sets or networks join the run. May be repeated."
+        ),
+    ] = None,
+    force: Annotated[
+        list[str] | None,
+        _option(help="A method to compute again although its results are cached. May be repeated."),
+    ] = None,
+    max_steps: Annotated[
+        int | None,
+        _option(help="Stop each training after this many steps, to try out a long suite.", min=1),
+    ] = None,
+    dry_run: Annotated[
+        bool,
+        _option(
+            "--dry-run", help="List the jobs and which of them are cached, without running them."
+        ),
+    ] = False,
+    train: Annotated[
+        str | None,
+        _data(
+            help=(
+                "The labelled data: a folder with one subfolder per class, a CSV, an image list, "
+                "an npz file or a data set's name."
+            )
+        ),
+    ] = None,
+    ood: Annotated[
+        list[str] | None,
+        _data(
+            help=(
+                "Out-of-distribution (OoD) data that methods should reject: a folder, a CSV, an "
+                "npz file or a data set's name. May be repeated."
+            )
+        ),
+    ] = None,
+    validation: Annotated[
+        str | None, _data(help="The labelled validation split, if it is apart from --train.")
+    ] = None,
+    test: Annotated[
+        str | None, _data(help="The labelled test split, if it is apart from --train.")
+    ] = None,
+    hold_out: Annotated[
+        str | None, _data(help="Classes to leave out of training and use as OoD data, with commas.")
+    ] = None,
+    validation_ood: Annotated[
+        str | None, _data(help="OoD data for tuning options, apart from the data that is tested.")
+    ] = None,
+    auxiliary: Annotated[
+        str | None,
+        _data(help="Outliers for the methods that train on some, such as outlier-exposure."),
+    ] = None,
+    shift: Annotated[
+        list[str] | None,
+        _data(
+            help=(
+                "Labelled data of the same classes from another source, or a folder of CIFAR-10-C's"
+                " .npy files. May be repeated."
+            )
+        ),
+    ] = None,
+    corruptions: Annotated[
+        bool,
+        _data("--corruptions", help="Also test on damaged copies of the ID test images."),
+    ] = False,
+    corruption: Annotated[
+        list[str] | None,
+        _data(help="Test on these kinds of damage alone, such as blur,jpeg. May be repeated."),
+    ] = None,
+    soft_labels: Annotated[
+        str | None,
+        _data(help="An npz file whose `counts` has people's votes on each ID test input."),
+    ] = None,
+    root: Annotated[
+        str | None,
+        _data(
+            help="The folder that the paths in image lists start from, or OpenOOD's data folder."
+        ),
+    ] = None,
+    group: Annotated[
+        str | None,
+        _data(
+            help=(
+                "Keep related inputs, such as one patient's, in one split. Give a CSV column, an "
+                "npz array or a regular expression for file names."
+            )
+        ),
+    ] = None,
+    skip_bad: Annotated[
+        bool, _data("--skip-bad", help="Leave out unreadable images and rows instead of stopping.")
+    ] = False,
+    backbone: Annotated[
+        str | None,
+        _model(
+            help=(
+                "The network: a built-in one (see `uqbench list`), any timm model's name, or your"
+                " own as file.py:name."
+            )
+        ),
+    ] = None,
+    fine_tune: Annotated[
+        bool,
+        _model(
+            "--fine-tune",
+            help="Train all of a pretrained backbone. By default only its head is trained.",
+        ),
+    ] = False,
+    validation_apart: Annotated[
+        bool,
+        _model(
+            "--validation-apart",
+            help=(
+                "Never fit on the validation split. By default, with a frozen backbone and little "
+                "data, methods are cross-fitted and then fitted on it too."
+            ),
+        ),
+    ] = False,
+    checkpoint: Annotated[
+        list[str] | None,
+        _model(
+            help=(
+                "The weights of a classifier that you trained, for the network in --backbone. "
+                "Repeat it, or give a pattern in quotes such as 's*/best.ckpt', for one seed "
+                "each."
+            )
+        ),
+    ] = None,
+    classes: Annotated[
+        str | None,
+        _model(help="The class names in the order of the checkpoint's outputs, with commas."),
+    ] = None,
+    size: Annotated[
+        int | None, _model(help="The height and width, in pixels, that images are resized to.")
+    ] = None,
+    resize: Annotated[
+        str | None, _model(help="How to make images square: crop, squash or pad.")
+    ] = None,
+    crop_fraction: Annotated[
+        float | None,
+        _model(help="The central share of the resized image that is kept, such as 0.875."),
+    ] = None,
+    interpolation: Annotated[
+        str | None, _model(help="How to resize images: nearest, bilinear, bicubic or lanczos.")
+    ] = None,
+    value_range: Annotated[
+        str | None,
+        _model(
+            help=(
+                "The values that become black and white in images that are not 8-bit, such as "
+                "7000,9000 for a thermal camera's."
+            )
+        ),
+    ] = None,
+    mean: Annotated[
+        str | None,
+        _model(help="The mean to subtract from each channel, from 0 to 1, such as 0.5,0.5,0.5."),
+    ] = None,
+    deviation: Annotated[
+        str | None,
+        _model(
+            help=(
+                "The standard deviation to divide each channel by, on a scale from 0 to 1, such "
+                "as 0.25,0.25,0.25."
+            )
+        ),
+    ] = None,
+    epochs: Annotated[
+        int | None, _model(help="The number of epochs that each network is trained for.")
+    ] = None,
+    device: Annotated[
+        str | None,
+        _where(
+            help=(
+                "The device to compute on: cpu, cuda, cuda:N or mps. The default is cuda if it is"
+                " available."
+            )
+        ),
+    ] = None,
     workers: Annotated[
         int | None,
         _where(
-            "Processes. By default one per GPU, or one. 0 runs jobs in this process.",
+            help=(
+                "The number of processes that run jobs. The default is one per GPU, or one on a "
+                "CPU. With 0, jobs run in the main process."
+            ),
             min=0,
             max=256,
             envvar="UQBENCH_WORKERS",
         ),
     ] = None,
-    threads: Annotated[int | None, _where("CPU threads for each job.", min=1, max=1024)] = None,
-    slurm: Annotated[bool, _where("Submit the jobs to Slurm.", "--slurm")] = False,
-    sbatch: Annotated[list[str] | None, _where("Any sbatch option: partition=gpu.")] = None,
-    slurm_setup: Annotated[list[str] | None, _where("A shell line to run before a job.")] = None,
-    array_limit: Annotated[int | None, _where("Slurm jobs that may run at once.", min=1)] = None,
+    threads: Annotated[
+        int | None, _where(help="The number of CPU threads that each job uses.", min=1, max=1024)
+    ] = None,
+    slurm: Annotated[
+        bool, _where("--slurm", help="Submit the jobs to a Slurm cluster and wait for them.")
+    ] = False,
+    sbatch: Annotated[
+        list[str] | None,
+        _where(help="An option to pass to sbatch, such as partition=gpu. May be repeated."),
+    ] = None,
+    slurm_setup: Annotated[
+        list[str] | None,
+        _where(
+            help=(
+                "A shell line to run before each Slurm job, such as 'module load cuda'. May be "
+                "repeated."
+            )
+        ),
+    ] = None,
+    array_limit: Annotated[
+        int | None, _where(help="The largest number of Slurm jobs that may run at once.", min=1)
+    ] = None,
 ) -> None:
-    """Train and score a suite's methods, and write the report. Run it again to resume."""
-    given = {
-        key: value for key, value in locals().items() if value is not None and value is not False
-    }
-    name, loaded, base = _suite(suite, {key: given[key] for key in BENCHMARK_FLAGS if key in given})
-    for spec in loaded.benchmarks.values() if max_steps else ():
-        spec.recipe = spec.recipe | {"max_steps": max_steps}
-    if not slurm and (sbatch or slurm_setup or array_limit):
-        raise BadInput("--sbatch, --slurm-setup and --array-limit go with --slurm.")
-    if methods is not None and not _split(methods):
-        raise BadInput("--methods names no method.")
+    """Train and score a suite's methods, and write a report.
 
-    from uqbench.jobs.placement import Placement, slurm_settings
-    from uqbench.jobs.plan import Request
-    from uqbench.launch import launch
+    Name a suite, as in `uqbench run quick`, or give your own data with --train.
 
-    request = Request(
-        name,
-        loaded,
-        base,
-        _command(given),
-        _split(methods) if methods else None,
-        seeds,
-        tuple(plugin or ()),
-        tuple(label for labels in force or () for label in _split(labels)),
-    )
-    cluster = (
-        slurm_settings(loaded.slurm, sbatch or [], slurm_setup or [], array_limit)
-        if slurm
-        else None
-    )
-    placement = Placement(device, workers, threads, cluster)
-    if not launch(request, placement, (out or Path("reports") / name).expanduser(), dry_run):
+    To resume an interrupted run, repeat the command.
+    """
+    flags = dict(locals())
+    from uqbench.api.running import start
+
+    succeeded, _ = start(flags.pop("suite"), flags)
+    if not succeeded:
         raise typer.Exit(1)
-
-
-def _split(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",") if part.strip()]
-
-
-def _suite(name: str | None, keys: dict[str, Any]) -> tuple[str, "Suite", Path]:
-    """The run's name, its suite with the flags applied, and the folder that paths start from."""
-    from uqbench.suite import Benchmark, Suite, find_suite, read_suite
-
-    for key in LISTS.keys() & keys.keys():
-        try:
-            keys[key] = [LISTS[key](part) for part in _split(keys[key])]
-        except ValueError:
-            raise BadInput(f"--{key} takes numbers with commas, not {keys[key]!r}.") from None
-    if name is None:
-        if "train" not in keys:
-            raise BadInput("Name a suite, as in `uqbench run quick`, or your data with --train.")
-        name = Path(os.path.abspath(keys["train"])).stem or "data"  # noqa: PTH100 (keeps links)
-        return name, Suite(benchmarks={name: Benchmark.parse(keys, "The flags")}), Path.cwd()
-    for key in keys.keys() - set(FOR_ANY_SUITE):
-        raise BadInput(f"--{key.replace('_', '-')} cannot go with a suite. Put it in the suite.")
-    path = find_suite(name)
-    suite = read_suite(path)
-    for benchmark, spec in suite.benchmarks.items():
-        values = spec.model_dump(exclude_unset=True) | keys
-        if "epochs" in keys:
-            values.get("recipe", {}).pop("epochs", None)
-        suite.benchmarks[benchmark] = Benchmark.parse(values, "The flags")
-    return path.stem, suite, path.parent
-
-
-def _command(given: dict[str, Any]) -> str:
-    """The command that repeats the run, without the flags that only say where or how it ran."""
-    words = ["uqbench", "run", *([given["suite"]] if "suite" in given else [])]
-    others = ("methods", "seeds", "max_steps", "plugin", "device", "threads", "out")
-    for name in (*BENCHMARK_FLAGS, *others):
-        flag, value = f"--{name.replace('_', '-')}", given.get(name, [])
-        for item in value if isinstance(value, list | tuple) else [value]:
-            words += [flag] if item is True else [flag, str(item)]
-    return shlex.join(words)

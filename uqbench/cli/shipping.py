@@ -11,48 +11,120 @@ from typing import Annotated, TextIO
 
 import typer
 
-from uqbench.errors import BadInput
-from uqbench.spreadsheet import as_text
+from uqbench.messages.errors import BadInput
+from uqbench.store.spreadsheet import as_text
 
-COLUMNS = ("path", "prediction", "confidence", "uncertainty", "accepted", "error")
+COLUMNS = ("path", "prediction", "confidence", "uncertainty", "accepted", "error", "reason")
 
 
 def export(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run.")],
-    method: Annotated[str, typer.Option(metavar="NAME", help="A method's label in that run.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The detector's folder.")],
+    run: Annotated[
+        Path, typer.Argument(metavar="RUN", help="The folder that `uqbench run` wrote.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the detector to.")],
+    method: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The method to export, as the run's report names it. The default is the one that "
+            "the report recommends.",
+        ),
+    ] = None,
     keep: Annotated[
         float,
-        typer.Option(metavar="SHARE", help="The share of in-distribution inputs to accept."),
+        typer.Option(
+            metavar="SHARE",
+            help="The share of new in-distribution inputs that the detector should accept. "
+            "This sets its threshold.",
+        ),
     ] = 0.95,
     benchmark: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Needed if the run has several.")
+        str | None,
+        typer.Option(metavar="NAME", help="The benchmark to export from, if the run has several."),
     ] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: the first.")] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="The seed whose network to export. The default is the first."
+        ),
+    ] = None,
+    onnx: Annotated[
+        bool,
+        typer.Option(
+            "--onnx",
+            help="Also write detector.onnx, which serves the decision without PyTorch or uqbench.",
+        ),
+    ] = False,
+    frame_check: Annotated[
+        bool,
+        typer.Option(
+            help="Whether the detector rejects blank, saturated, noisy and blurred frames by their "
+            "image statistics, whatever their uncertainty."
+        ),
+    ] = True,
+    plugin: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="The Python file of your own method or network, which --onnx needs. "
+            "May be repeated.",
+        ),
+    ] = None,
 ) -> None:
-    """Write one method of a run, with a threshold, as a self-contained detector."""
-    from uqbench.export import export as write_detector
+    """Save one method of a run as a detector, for use with `uqbench predict`.
+
+    A detector classifies inputs, and rejects those whose uncertainty is above a threshold.
+    """
+    from uqbench.shipping.export import export as write_detector
 
     try:
-        exported = write_detector(run.expanduser(), method, keep, out.expanduser(), benchmark, seed)
+        exported = write_detector(
+            run.expanduser(),
+            method,
+            keep,
+            out.expanduser(),
+            benchmark,
+            seed,
+            frame_check=frame_check,
+            onnx=onnx,
+            plugins=plugin or (),
+        )
     except OSError as error:
         raise BadInput(f"Cannot export to {out}: {error}.") from error
     typer.echo(f"{exported.summary()}\nDetector: {out}")
 
 
 def predict(
-    detector: Annotated[Path, typer.Argument(metavar="DIR", help="What `export` wrote.")],
+    detector: Annotated[
+        Path,
+        typer.Argument(metavar="DIR", help="The detector's folder, as `uqbench export` wrote it."),
+    ],
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Images, folders, CSVs or npz files.")
+        list[Path],
+        typer.Argument(
+            metavar="PATH...", help="The inputs: images, folders of images, CSVs or npz files."
+        ),
     ],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="Default: standard output.")
+        Path | None,
+        typer.Option(
+            metavar="FILE.csv",
+            help="The CSV to write, with one row per input. The default is standard output.",
+        ),
     ] = None,
     plugin: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="A plugin that the detector needs.")
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="The Python file of the detector's method, if it is your own. May be repeated.",
+        ),
     ] = None,
     device: Annotated[
-        str | None, typer.Option(metavar="D", help="cpu or cuda. Default: cuda if there is one.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The device to compute on: cpu or cuda. The default is cuda if it is available.",
+        ),
     ] = None,
 ) -> None:
     """Classify inputs with an exported detector, and accept or reject each."""
@@ -62,17 +134,23 @@ def predict(
             raise BadInput(f"{path} does not exist.")
     counts: Counter[str] = Counter()
     with _decisions_file(out and out.expanduser()) as file:
-        from uqbench.detector import load_detector
         from uqbench.fast import prepare_process
+        from uqbench.shipping.detector import Detector
+        from uqbench.shipping.loading import load_detector
 
         prepare_process()
         loaded = load_detector(detector, plugin or (), device)
+        if not isinstance(loaded, Detector):
+            raise BadInput(
+                f"{detector} takes a model's outputs. Open it with uqbench.load_detector."
+            )
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
         for row in loaded.stream(paths):
             scores = ("", "") if row.error else (row.confidence, row.uncertainty)
             names = (as_text(row.path), as_text(row.prediction))
-            writer.writerow([*names, *scores, str(row.accepted).lower(), as_text(row.error)])
+            verdict = (str(row.accepted).lower(), as_text(row.error), row.reason)
+            writer.writerow([*names, *scores, *verdict])
             counts["failed" if row.error else "accepted" if row.accepted else "rejected"] += 1
     tally = ", ".join(f"{counts[kind]:,} {kind}" for kind in ("accepted", "rejected", "failed"))
     typer.echo("\n".join([*loaded.notes, f"{tally}: {out}" if out else tally]), err=True)
@@ -82,7 +160,7 @@ def predict(
 
 @contextmanager
 def _decisions_file(out: Path | None) -> Iterator[TextIO]:
-    from uqbench.storage import replacing, require_writable
+    from uqbench.store.files import replacing, require_writable
 
     if out is None:
         stream = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8", newline="")
@@ -105,4 +183,5 @@ def _holds_only_decisions(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.readline(200) in ("", ",".join(COLUMNS) + "\n")
+        # Earlier releases wrote no reason.
+        return file.readline(200) in ("", *(",".join(x) + "\n" for x in (COLUMNS, COLUMNS[:6])))

@@ -1,1 +1,1 @@
-"""Data sets, their splits, and the way from stored inputs to batches."""
+"""Stored inputs: subsets of them, and bringing images to one size."""

@@ -8,11 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from uqbench.data.dataset import Data
-from uqbench.data.split import read_rows
-from uqbench.storage import digest
-
-CHUNK_BYTES = 2**24
+from uqbench.interface.dataset import Data
+from uqbench.interface.split import read_rows
+from uqbench.store.files import digest
+from uqbench.store.mapped import CHUNK_BYTES
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,26 @@ class Subset:
 
     @cached_property
     def row_hashes(self) -> list[bytes]:
+        if self.data.hashes is not None:
+            return [each.tobytes() for each in self.data.hashes[self.rows]]
         return [hashlib.sha256(row.tobytes()).digest() for chunk in self.chunks() for row in chunk]
+
+    def folds(self, count: int) -> list[Self]:
+        """At most `count` parts like those of `divide`, none of which holds all of a class."""
+        rest, folds = self, []
+        for left in range(count, 1, -1):
+            rest, fold = rest.divide(1 / left)
+            folds.append(fold)
+        # A class of a single group is never held out.
+        spare = np.isin(rest.labels, np.concatenate([fold.labels for fold in folds]))
+        return [
+            fold
+            for fold in [*folds, rest.where(spare)]
+            if len(fold) and {*self.labels} == {*self.without(fold).labels}
+        ]
+
+    def without(self, other: Self) -> Self:
+        return self.where(~np.isin(self.rows, other.rows))
 
     def divide(self, size: int | float) -> tuple[Self, Self]:
         """The rest, and about `size` rows (or that share) of it: the same on every machine.

@@ -1,5 +1,6 @@
 """Train-mode batch normalisation, with a second derivative made from the fused first one."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -53,11 +54,11 @@ class BatchNorm(torch.autograd.Function):
         wanted = wanted_gradients(context, inputs, weight, bias)
         arguments = _laid_out_like(gradient, inputs), inputs, weight, mean, inverse_deviation
         if wanted == [True, False, False]:
-            return InputGradient.apply(*arguments, context.epsilon), *[None] * 6
+            return BatchNormGradient.apply(*arguments, context.epsilon), *[None] * 6
         return *_gradients(*arguments, context.epsilon, wanted), *[None] * 4
 
 
-class InputGradient(torch.autograd.Function):
+class BatchNormGradient(torch.autograd.Function):
     """The gradient for batch normalisation's input.
 
     In one channel of M values, with weight γ, inverse deviation r and x̂ = r (x − mean), the
@@ -98,12 +99,17 @@ class InputGradient(torch.autograd.Function):
         for_gradient, tangent_moment, tangent_sum = _gradients(
             tangent, inputs, weight, mean, inverse_deviation, context.epsilon, [True, True, True]
         )
-        explained = (tangent_sum * gradient_sum + tangent_moment * gradient_moment) / count
-        for_weight = inverse_deviation * (_channel_products(tangent, gradient) - explained)
+        zeros, ones = _zeros_and_ones(inputs.shape[1], inputs.dtype, inputs.device)
+        # Σvg. The fused kernel gets it with no full-size temporary.
+        for_weight = _gradients(tangent, gradient, ones, zeros, ones, 0.0, [False, True, False])[1]
+        for_weight.addcmul_(tangent_sum, gradient_sum, value=-1 / count)
+        for_weight.addcmul_(tangent_moment, gradient_moment, value=-1 / count)
+        for_weight *= inverse_deviation
 
-        factor = -inverse_deviation / count
+        factor = inverse_deviation / -count
         slope = factor * weight * for_weight * inverse_deviation
-        for_inputs = torch.addcmul(_per_channel(-slope * mean), inputs, _per_channel(slope))
+        offset = zeros.addcmul(slope, mean, value=-1)
+        for_inputs = torch.addcmul(_per_channel(offset), inputs, _per_channel(slope))
         for_inputs.addcmul_(for_gradient, _per_channel(factor * gradient_moment))
         for_inputs.addcmul_(result, _per_channel(factor * tangent_moment))
         return for_gradient, for_inputs, for_weight, None, None, None
@@ -124,10 +130,10 @@ def _gradients(
     )
 
 
-def _channel_products(first: Tensor, second: Tensor) -> Tensor:
-    """Σ first · second in each channel. The fused kernel gets it with no full-size temporary."""
-    zeros, ones = first.new_zeros(first.shape[1]), first.new_ones(first.shape[1])
-    return _gradients(first, second, ones, zeros, ones, 0.0, [False, True, False])[1]
+@lru_cache(maxsize=64)
+def _zeros_and_ones(count: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    zeros = torch.zeros(count, dtype=dtype, device=device)
+    return zeros, zeros + 1
 
 
 def _laid_out_like(tensor: Tensor, model: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ Pair = int | Sequence[int]
 MOST_CHANNELS_FOR_PRODUCT = 1
 
 
-class Geometry(NamedTuple):
+class Sweep(NamedTuple):
     stride: tuple[int, int]
     padding: tuple[int, int]
     dilation: tuple[int, int]
@@ -39,8 +39,10 @@ def conv2d(
     """Stand in for `torch.conv2d`."""
     if isinstance(padding, str) or input.dim() != 4 or weight.dim() != 4:
         return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
-    geometry = Geometry(both_axes(stride), both_axes(padding), both_axes(dilation), groups)
-    return Convolution.apply(channels_last(input), channels_last(weight), bias, geometry)
+    sweep = Sweep(both_axes(stride), both_axes(padding), both_axes(dilation), groups)
+    # The kernels follow the input's layout, so on a GPU a copy of the weights is only a wait.
+    weight = channels_last(weight) if weight.is_cpu else weight
+    return Convolution.apply(channels_last(input), weight, bias, sweep)
 
 
 def channels_last(tensor: Tensor) -> Tensor:
@@ -55,11 +57,11 @@ def channels_last(tensor: Tensor) -> Tensor:
 class Convolution(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
+        context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, sweep: Sweep
     ) -> Tensor:
         context.save_for_backward(inputs, weight, bias)
-        context.geometry = geometry
-        return torch.conv2d(inputs, weight, bias, *geometry)
+        context.sweep = sweep
+        return torch.conv2d(inputs, weight, bias, *sweep)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -67,12 +69,12 @@ class Convolution(torch.autograd.Function):
         wanted = wanted_gradients(context, inputs, weight, bias)
         gradient = channels_last(gradient)
         if wanted == [True, False, False]:
-            result = InputGradient.apply(gradient, weight, inputs.detach(), context.geometry)
+            result = ConvolutionGradient.apply(gradient, weight, inputs.detach(), context.sweep)
             return result, None, None, None
-        return *_gradients(gradient, inputs, weight, context.geometry, wanted), None
+        return *_gradients(gradient, inputs, weight, context.sweep, wanted), None
 
 
-class InputGradient(torch.autograd.Function):
+class ConvolutionGradient(torch.autograd.Function):
     """The gradient for a convolution's input. `inputs` gives only the shape.
 
     It is linear in `gradient` and in `weight`: ⟨tangent, result⟩ = ⟨conv(tangent, weight),
@@ -82,33 +84,33 @@ class InputGradient(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, gradient: Tensor, weight: Tensor, inputs: Tensor, geometry: Geometry
+        context: Any, gradient: Tensor, weight: Tensor, inputs: Tensor, sweep: Sweep
     ) -> Tensor:
         context.save_for_backward(gradient, weight)
-        context.geometry = geometry
-        if inputs.is_cpu and inputs.shape[1] <= MOST_CHANNELS_FOR_PRODUCT and geometry.groups == 1:
-            return _input_gradient_as_product(gradient, inputs, weight, geometry)
-        return _gradients(gradient, inputs, weight, geometry, [True, False, False])[0]
+        context.sweep = sweep
+        if inputs.is_cpu and inputs.shape[1] <= MOST_CHANNELS_FOR_PRODUCT and sweep.groups == 1:
+            return _input_gradient_as_product(gradient, inputs, weight, sweep)
+        return _gradients(gradient, inputs, weight, sweep, [True, False, False])[0]
 
     @staticmethod
     def backward(context: Any, tangent: Tensor) -> tuple[Tensor | None, ...]:
         gradient, weight = context.saved_tensors
-        geometry = context.geometry
+        sweep = context.sweep
         wants_gradient, wants_weight = wanted_gradients(context, gradient, weight)
         tangent = channels_last(tangent)
         for_gradient = for_weight = None
         if wants_weight:
-            for_weight = _gradients(gradient, tangent, weight, geometry, [False, True, False])[1]
+            for_weight = _gradients(gradient, tangent, weight, sweep, [False, True, False])[1]
         if wants_gradient:
-            for_gradient = torch.conv2d(tangent, weight, None, *geometry)
+            for_gradient = torch.conv2d(tangent, weight, None, *sweep)
         return for_gradient, for_weight, None, None
 
 
 def _gradients(
-    gradient: Tensor, inputs: Tensor, weight: Tensor, geometry: Geometry, wanted: list[bool]
+    gradient: Tensor, inputs: Tensor, weight: Tensor, sweep: Sweep, wanted: list[bool]
 ) -> list[Any]:
     """The gradients for input, weight and bias; None where not wanted."""
-    *window, groups = geometry
+    *window, groups = sweep
     results = torch.ops.aten.convolution_backward(
         gradient, inputs, weight, weight.shape[:1], *window, False, [0, 0], groups, wanted
     )
@@ -116,11 +118,11 @@ def _gradients(
 
 
 def _input_gradient_as_product(
-    gradient: Tensor, inputs: Tensor, weight: Tensor, geometry: Geometry
+    gradient: Tensor, inputs: Tensor, weight: Tensor, sweep: Sweep
 ) -> Tensor:
     taps = weight.flatten(1).T[:, :, None, None]
     patches = torch.conv2d(gradient, taps).flatten(2)  # (batch, taps, positions)
-    stride, padding, dilation, _ = geometry
+    stride, padding, dilation, _ = sweep
     return functional.fold(patches, inputs.shape[2:], weight.shape[2:], dilation, padding, stride)
 
 

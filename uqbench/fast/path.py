@@ -27,6 +27,7 @@ FOR_INPUT_GRADIENTS: Replacements = FOR_GRADIENTS | {
     torch.conv2d: convolution.conv2d,
     functional.batch_norm: batch_norm.batch_norm,
     functional.max_pool2d: pooling.max_pool2d,
+    functional.relu: activations.relu,
 }
 # Watching calls costs microseconds each, which a small MLP would feel and not win back.
 LAYERS_THAT_GAIN = (nn.Conv2d, nn.Hardsigmoid, nn.MultiheadAttention)
@@ -61,8 +62,10 @@ class FastMode(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if args and type(args[0]) is Tensor and args[0].requires_grad and args[0].is_leaf:
-            self.differentiated_input = weakref.ref(args[0])
+        first = args[0] if args else None
+        wanted = isinstance(first, Tensor) and first.requires_grad and first.is_leaf
+        if wanted and not isinstance(first, nn.Parameter):
+            self.differentiated_input = weakref.ref(first)
         if function in FOR_INPUT_GRADIENTS and _is_ordinary_autograd():
             function = self._replacements().get(function, function)
         return function(*args, **(kwargs or {}))

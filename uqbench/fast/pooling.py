@@ -38,10 +38,10 @@ class MaxPool(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         inputs, indices = context.saved_tensors
         # Detached, or the second derivative would build and add a full-size tensor of zeros.
-        return InputGradient.apply(gradient, inputs.detach(), indices, context.window), None
+        return MaxPoolGradient.apply(gradient, inputs.detach(), indices, context.window), None
 
 
-class InputGradient(torch.autograd.Function):
+class MaxPoolGradient(torch.autograd.Function):
     """Scatter a gradient to the maxima's places. The derivative gathers from those places."""
 
     @staticmethod

@@ -4,37 +4,30 @@ import io
 import json
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
-from uqbench.cache import Entry
-from uqbench.data.prepared import Prepared
 from uqbench.data.subset import Subset
-from uqbench.jobs.plan import Row
-from uqbench.jobs.scoring import SCORES, map_grid, scored_sets
+from uqbench.evaluation.table import LOSSES, PARTS
+from uqbench.jobs.chance import at_chance, why_at_chance
+from uqbench.jobs.plan import Entrant
+from uqbench.jobs.scoring import SCORES, shift_key, votes_key
 from uqbench.runs.record import Problem, RunRecord, ScoreRecord
+from uqbench.runs.results import job_results
 from uqbench.runs.run import COLUMNS, THUMBNAILS_PER_SET, Run, stacked
-from uqbench.saving import load_state
+from uqbench.store.cache import Entry
+from uqbench.store.tensors import load_state
+from uqbench.suites.prepared import Prepared
+from uqbench.suites.sets import ScoredSet
 
+SAMPLE_COLUMNS = ("prediction", "confidence", "uncertainty", *PARTS)
 THUMBNAIL_SIDE = 64
 MAX_POINTS = 1500
-
-
-def at_chance(predictions: np.ndarray, labels: np.ndarray, classes: int) -> bool:
-    """Whether the mean accuracy per class is too near what any constant guess would get."""
-    counts = np.bincount(labels)
-    right = np.bincount(labels, weights=predictions == labels)
-    present = np.count_nonzero(counts)
-    if present < 2:
-        return right.sum() / len(labels) <= 1 / classes
-    chance = 1 / present
-    error = math.sqrt(chance * (1 - chance) * (1 / counts[counts > 0]).sum()) / present
-    # Three standard errors, but a tiny test set must not condemn a model that plainly works.
-    margin = min(max(3 * error, 0.2 * chance * (1 - chance)), (1 - chance) / 3)
-    return (right[counts > 0] / counts[counts > 0]).mean() < chance + margin
 
 
 @dataclass
@@ -47,56 +40,77 @@ class Collected:
     hardware: set[str] = field(default_factory=set)
 
 
-def collect(prepared: Prepared, scored: list[tuple[Row, Entry]]) -> Collected:
-    collected, sets, grid = Collected(), scored_sets(prepared), map_grid(prepared)
-    tables = collected.tables
-    inputs = pd.concat([_inputs(s, is_ood=n > 0) for n, s in enumerate(sets)], ignore_index=True)
+def collect(prepared: Prepared, scored: list[tuple[Entrant, list[Entry]]]) -> Collected:
+    """Each entrant comes with the entries that its scoring job made."""
+    collected, tested = Collected(), prepared.tested
+    tables, test = collected.tables, tested[0].subset
+    inputs = pd.concat(map(_inputs, tested), ignore_index=True)
     inputs = inputs.astype({"dataset": "category", "id": "category"})
     tables["inputs"].append(inputs.assign(benchmark=prepared.name))
-    edges = np.cumsum([len(subset) for subset in sets])[:-1]
+    grid = next((each.subset for each in prepared.sets if each.role == "map"), None)
     extremes: set[tuple[int, int]] = set()
     rows: dict[str, list[tuple]] = defaultdict(list)
     arrays: dict[str, list[dict[str, np.ndarray]]] = defaultdict(list)
-    for row, entry in scored:
-        job = (prepared.name, row.label, row.scoring.seed)
+    for entrant, (fit, *entries) in scored:
+        job = (prepared.name, entrant.label, entrant.scoring.seed)
         named = dict(zip(("benchmark", "method", "seed"), job, strict=True))
-        collected.scores.append(ScoreRecord.model_validate({**named, "key": row.scoring.key}))
-        collected.hardware.add(entry.info["hardware"])
-        stored = load_state(entry.folder / SCORES)
-        for name, columns in stored.items():
-            arrays[name].append(columns)
-        rows["results"] += [(*job, *result) for result in entry.info["results"]]
-        for member, curves in enumerate(entry.info["curves"]):
+        collected.scores.append(ScoreRecord.model_validate({**named, "key": fit.folder.name}))
+        collected.hardware |= {entry.info["hardware"] for entry in entries}
+        parts = dict(zip(entrant.scoring.parts, entries, strict=True))
+        sets = [load_state(parts[each.subset.digest].folder / SCORES) for each in tested]
+        samples = _joined(sets, SAMPLE_COLUMNS)
+        losses = {name: values for name, values in sets[0].items() if name in LOSSES}
+        if prepared.votes is not None:
+            losses |= load_state(parts[votes_key(prepared)].folder / SCORES)
+        losses["index"] = np.arange(len(test))
+        arrays["samples"].append(samples)
+        arrays["losses"].append(losses)
+        if validation := entrant.validation:
+            own = load_state(parts[validation.digest].folder / SCORES)
+            held_out = {"index": validation.rows, "label": validation.labels, **own, **named}
+            tables["validation"].append(_validation(held_out))
+        if grid:
+            arrays["maps"].append(load_state(parts[grid.digest].folder / SCORES))
+        if prepared.spec.plot_features:
+            arrays["features"].append(load_state(entries[-1].folder / SCORES))
+        results = job_results(inputs.assign(**samples), pd.DataFrame(losses))
+        for name, entry in (("train_seconds", fit), ("predict_seconds", parts[test.digest])):
+            results += [("", name, entry.info["seconds"])] * (entry.info["seconds"] is not None)
+        rows["results"] += [(*job, *result) for result in results]
+        for each in prepared.shifted:
+            summary = parts[shift_key(each.subset)].info["summary"]
+            where = each.subset.name, each.severity or np.nan
+            rows["shift"] += [(*job, *where, *row) for row in summary]
+        for member, curves in enumerate(fit.info["curves"]):
             rows["curves"] += [(*job, member, *point) for point in curves]
-        for options, value, chosen in entry.info["trials"]:
+        for options, value, chosen in fit.info["trials"]:
             rows["tuning"].append((*job, json.dumps(options), value, chosen))
-        for number, scores in enumerate(np.split(stored["samples"]["uncertainty"], edges)):
-            order = np.argsort(scores if number else -scores, kind="stable")
+        unfit = parts[test.digest].info.get("failed_assumption")
+        for reason in filter(None, [*fit.info["dropped"], unfit]):
+            problem = {**named, "kind": "warning", "reason": reason}
+            collected.problems.append(Problem.model_validate(problem))
+        for number, (each, own) in enumerate(zip(tested, sets, strict=True)):
+            order = np.argsort(own["uncertainty"] * (-1 if each.role == "id" else 1), kind="stable")
             extremes |= {(number, int(index)) for index in order[:THUMBNAILS_PER_SET]}
-        predictions, labels = stored["samples"]["prediction"][: len(sets[0])], sets[0].labels
-        if at_chance(predictions, labels, len(prepared.classes)):
-            reason = f"It trained to chance: its accuracy is {(predictions == labels).mean():.3f}."
+        if at_chance(predictions := sets[0]["prediction"], test.labels, len(prepared.classes)):
+            trained = prepared.splits.get("train", test).labels
+            reason = why_at_chance(predictions, test.labels, trained, prepared.classes)
             collected.problems.append(
                 Problem.model_validate({**named, "kind": "chance", "reason": reason})
             )
-    if prepared.preprocessing.geometry is not None:
-        for number, index in sorted(extremes):
-            png = _thumbnail(sets[number], index)
-            rows["thumbnails"].append((prepared.name, sets[number].name, index, png))
+    for number, index in sorted(extremes) if test.data.inputs.ndim == 4 else ():
+        subset = tested[number].subset
+        rows["thumbnails"].append((prepared.name, subset.name, index, _thumbnail(subset, index)))
     for name, values in rows.items():
         tables[name].append(pd.DataFrame(values, columns=COLUMNS[name]))
-    if scored:
-        jobs = pd.DataFrame([score.model_dump(exclude={"key"}) for score in collected.scores])
+    shared = {"samples": inputs.drop(columns="group")}
+    if grid and scored:
+        shared["maps"] = pd.DataFrame(grid.data.inputs, columns=["x", "y"])
+        tables["points"].append(_points(prepared))
+    jobs = pd.DataFrame([score.model_dump(exclude={"key"}) for score in collected.scores])
+    for name, columns in arrays.items():
         jobs = jobs.astype({"benchmark": "category", "method": "category"})
-        tables["samples"].append(_per_job(jobs, arrays["samples"], inputs.drop(columns="group")))
-        tables["losses"].append(_per_job(jobs, arrays["losses"]))
-        if grid is not None:
-            tables["maps"].append(
-                _per_job(jobs, arrays["map"], pd.DataFrame(grid, columns=["x", "y"]))
-            )
-            tables["points"].append(_points(prepared))
-        if prepared.spec.plot_features:
-            tables["features"].append(_per_job(jobs, arrays["features"]))
+        tables[name].append(_per_job(jobs, columns, shared.get(name)))
     return collected
 
 
@@ -108,23 +122,39 @@ def assemble(record: RunRecord, parts: list[Collected]) -> Run:
     return Run(record, **tables)
 
 
-def _inputs(subset: Subset, is_ood: bool) -> pd.DataFrame:
+def _inputs(scored: ScoredSet) -> pd.DataFrame:
+    subset = scored.subset
     columns = {"index": np.arange(len(subset)), "id": subset.ids, "label": subset.labels}
     return pd.DataFrame(columns).assign(
-        dataset=subset.name, is_ood=is_ood, group=subset.groups or ""
+        dataset=subset.name, is_ood=scored.role == "ood", group=subset.groups or ""
     )
+
+
+def _joined(arrays: list[dict[str, np.ndarray]], names: Iterable[str]) -> dict[str, np.ndarray]:
+    """With NaN where one lacks a column that another has."""
+    blanks = [np.full(len(next(iter(each.values()))), np.nan) for each in arrays]
+    return {
+        name: np.concatenate([x.get(name, blank) for x, blank in zip(arrays, blanks, strict=True)])
+        for name in names
+        if any(name in each for each in arrays)
+    }
 
 
 def _per_job(
     jobs: pd.DataFrame, arrays: list[dict[str, np.ndarray]], shared: pd.DataFrame | None = None
 ) -> pd.DataFrame:
     """Each job's arrays one below the other, beside its name and the columns that all share."""
-    own = pd.DataFrame({name: np.concatenate([a[name] for a in arrays]) for name in arrays[0]})
+    own = pd.DataFrame(_joined(arrays, dict.fromkeys(name for each in arrays for name in each)))
     count = len(own) // len(jobs)
     blocks = [jobs.take(np.arange(len(jobs)).repeat(count)), own]
     if shared is not None:
         blocks.append(shared.take(np.tile(np.arange(count), len(jobs))))
     return pd.concat([block.reset_index(drop=True) for block in blocks], axis=1)
+
+
+def _validation(columns: dict[str, Any]) -> pd.DataFrame:
+    table = pd.DataFrame(columns)[COLUMNS["validation"]].sort_values("index")
+    return table.astype({"benchmark": "category", "method": "category"})
 
 
 def _points(prepared: Prepared) -> pd.DataFrame:

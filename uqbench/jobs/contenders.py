@@ -8,16 +8,21 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from uqbench.data.prepared import Prepared
-from uqbench.errors import BadInput
-from uqbench.method import Method
-from uqbench.plugins import Registry
-from uqbench.posthoc import PostHoc
-from uqbench.recipe import Recipe
-from uqbench.suite import Options
-from uqbench.validation import canonical_key
+from uqbench.interface.method import Method
+from uqbench.interface.posthoc import PostHoc
+from uqbench.messages.errors import BadInput
+from uqbench.messages.validation import canonical_key
+from uqbench.plugins.registry import Registry
+from uqbench.suites.prepared import Prepared
+from uqbench.suites.schema import Options
+from uqbench.training.recipe import Recipe
 
 MAX_CANDIDATES = 10_000
+MAX_NETWORKS = 1000
+_WITHOUT = {
+    "auxiliary": "It trains on outliers, and this benchmark has no `auxiliary` data.",
+    "validation": "It needs validation data, and this benchmark has no `validation` split.",
+}
 
 
 class Contender(BaseModel):
@@ -40,6 +45,10 @@ class Contender(BaseModel):
     def trained(self) -> "Contender":
         return self.host or self
 
+    @property
+    def parts(self) -> list["Contender"]:
+        return [self, self.host] if self.host else [self]
+
     def choices(self) -> list[dict[str, Any]]:
         return [dict(zip(self.grid, row, strict=True)) for row in product(*self.grid.values())]
 
@@ -53,36 +62,54 @@ class Contender(BaseModel):
         return map(self.choose, self.choices())
 
     def create(self, registry: Registry) -> Method:
-        method = (registry.method(self.method) if self.method else Method)(**self.options)
-        if self.host:
-            method._host = self.host.create(registry)
-        return method
+        return (registry.method(self.method) if self.method else Method)(**self.options)
+
+    def needs(self, registry: Registry) -> set[str]:
+        """Those of its methods. A recipe of its own takes training too."""
+        needs = {need for part in self.parts for need in part.create(registry).needs}
+        return needs | ({"training"} if self.trained.recipe else set())
+
+    def networks(self, registry: Registry) -> int:
+        """The most that any of its candidates takes."""
+        return max(each.create(registry).networks for each in self.trained.candidates())
 
     def full_recipe(self, base: Recipe) -> Recipe:
         return Recipe.parse(base.model_dump() | self.recipe, f"The recipe of {self.method!r}")
+
+
+PLAIN = Contender(method="", options={}, recipe={})
 
 
 class Labels:
     """Resolves a benchmark's labels. Later tables override earlier ones."""
 
     def __init__(
-        self, registry: Registry, tables: list[dict[str, Options]], defaults: dict[str, Any]
+        self,
+        registry: Registry,
+        tables: list[dict[str, Options]],
+        defaults: dict[str, Any],
+        prepared: Prepared | None = None,
     ) -> None:
+        """Methods take their published grids if `prepared` has the splits to choose on."""
         self.registry, self.tables = registry, tables
+        tunable = prepared and {"validation", "validation_ood"} <= prepared.splits.keys()
+        self.classes = len(prepared.classes) if prepared and tunable else None
         self.defaults = defaults
         """Options that suit the data, by method."""
 
     def settings(self, *labels: str) -> Options:
-        merged: dict[str, Any] = {"recipe": {}, "tune": {}}
+        merged: dict[str, Any] = {"recipe": {}}
         for label in chain.from_iterable(map(self._lineage, labels)):
             for table in self._tables_of(label):
                 given = table.model_dump(exclude_unset=True)
-                recipe, tune = _flat(given.pop("recipe", {})), _flat(given.pop("tune", {}))
+                recipe, tune = _flat(given.pop("recipe", {})), given.pop("tune", None)
                 fixed = {*given, *(f"recipe.{name}" for name in recipe)}
-                inherited = {
-                    name: grid for name, grid in merged["tune"].items() if name not in fixed
-                }
-                merged |= given | {"recipe": merged["recipe"] | recipe, "tune": inherited | tune}
+                merged |= given | {"recipe": merged["recipe"] | recipe}
+                if tune == {}:
+                    merged["tune"] = {}
+                elif tune or "tune" in merged:
+                    inherited = {k: v for k, v in merged.get("tune", {}).items() if k not in fixed}
+                    merged["tune"] = inherited | _flat(tune or {})
         return Options.model_validate(merged)
 
     def _tables_of(self, label: str) -> list[Options]:
@@ -117,18 +144,27 @@ class Labels:
                 raise BadInput(f"tune.{key} of {label!r} must be a list of values, not {values!r}.")
         if math.prod(map(len, settings.tune.values())) > MAX_CANDIDATES:
             raise BadInput(f"The grid of {label!r} has more than {MAX_CANDIDATES} candidates.")
+        grid, published = settings.tune, False
+        if self.classes and "tune" not in settings.model_fields_set:
+            fixed = set(map(canonical_key, given))
+            grid = {k: v for k, v in method.grid_for(self.classes).items() if k not in fixed}
+            published = bool(grid)
         contender = Contender(
             method=method.name,
             options=method(**given).options,
             recipe=method.recipe | settings.recipe,
-            grid=settings.tune,
+            grid=grid,
             # A post-hoc option seldom changes the predictions, so accuracy could not choose it.
             criterion=settings.criterion
-            or ("auroc" if issubclass(method, PostHoc) else "accuracy"),
+            or ("auroc" if published or issubclass(method, PostHoc) else "accuracy"),
             host=self.resolve(host, pairing=False) if paired else None,
         )
         for candidate in contender.candidates():
-            candidate.create(self.registry)
+            if (networks := candidate.create(self.registry).networks) > MAX_NETWORKS:
+                raise BadInput(
+                    f"{label!r} would train {networks:,} networks for each seed. The limit is "
+                    f"{MAX_NETWORKS:,}."
+                )
             candidate.full_recipe(Recipe())
             if candidate.host:
                 _check_pairing(label, candidate, self.registry)
@@ -147,14 +183,13 @@ def _flat(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _check_pairing(label: str, contender: Contender, registry: Registry) -> None:
-    rule = contender.create(registry)
-    host = rule._host
+    rule, host = (part.create(registry) for part in contender.parts)
     lacking = [need for need in rule.needs if need in host.lacks]
     if not isinstance(rule, PostHoc):
         reason = f"{rule.name} is not a post-hoc rule, so it cannot score another's features"
     elif host.networks > 1:
         reason = f"{host.name} has {host.networks} networks, and so no single set of features"
-    elif type(host).build is Method.build and contender.host and not contender.host.recipe:
+    elif "training" not in contender.trained.needs(registry):
         reason = f"{host.name} trains no network of its own, so this is plain {rule.name}"
     elif lacking:
         what = {"logits": "a softmax classifier's logits", "last_layer": "a linear last layer"}
@@ -167,21 +202,29 @@ def _check_pairing(label: str, contender: Contender, registry: Registry) -> None
 
 
 def obstacle(
-    label: str, contender: Contender, prepared: Prepared, registry: Registry
+    label: str,
+    contender: Contender,
+    prepared: Prepared,
+    lacks: dict[str, str],
+    registry: Registry,
+    given: int | None = None,
 ) -> str | None:
-    """Why this benchmark must skip the contender. Refuses a grid that it could not choose from."""
-    for part in filter(None, [contender.host, contender]):
-        method = part.create(registry)
-        for package in method.requires:
+    """Why this benchmark must skip the contender. Refuses a grid that it could not choose from.
+
+    `given` is the number of classifiers, if they were trained elsewhere.
+    """
+    lacks = lacks | {need: why for need, why in _WITHOUT.items() if need not in prepared.splits}
+    needs = contender.needs(registry)
+    if reasons := [why for need, why in lacks.items() if need in needs]:
+        return reasons[0]
+    if given and (networks := contender.networks(registry)) > given:
+        return f"It takes {networks} classifiers, and was given {given}."
+    if "layers" in needs and contender.host and prepared.network.frozen:
+        return f"It reads the backbone's layers, and {contender.host.method} has only a head."
+    for part in contender.parts:
+        for package in registry.method(part.method).requires:
             if find_spec(package) is None:
                 return f"It needs the package {package}: pip install {package}"
-        if "auxiliary" in method.needs and "auxiliary" not in prepared.splits:
-            return "It trains on outliers, and this benchmark has no `auxiliary` data."
-        if "validation" in method.needs and "validation" not in prepared.splits:
-            return "It needs validation data, and this benchmark trains on all of its data."
-        trains = type(method).build is not Method.build or method.networks > 1 or part.recipe
-        if prepared.classifier is not None and trains:
-            return "It trains networks of its own, and with a checkpoint nothing is trained."
         if part.grid and "validation" not in prepared.splits:
             raise BadInput(f"{label!r} is tuned, but {prepared.name!r} has no validation split.")
         if part.grid and part.criterion == "auroc" and "validation_ood" not in prepared.splits:

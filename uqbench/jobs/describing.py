@@ -4,104 +4,120 @@ import json
 import platform
 import subprocess
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
-from uqbench.data import overlap
-from uqbench.data.prepared import Prepared
+from uqbench.data.frames import learn_limits
+from uqbench.data.subset import Subset
 from uqbench.jobs.contenders import Contender
 from uqbench.jobs.plan import Plan, Planned
-from uqbench.plugins import Registry
-from uqbench.runs.record import BenchmarkRecord, MethodRecord, OodRecord, Provenance, SplitRecord
-from uqbench.sources import ENGINE
-from uqbench.storage import digest
+from uqbench.jobs.sources.source import Source
+from uqbench.runs.record import (
+    BenchmarkRecord,
+    MethodRecord,
+    OodRecord,
+    Provenance,
+    ShiftRecord,
+    SplitRecord,
+)
+from uqbench.store.code import ENGINE, joined
+from uqbench.store.files import digest
+from uqbench.store.tensors import state_digest
+from uqbench.training import versions
 
 LIBRARIES = ("uqbench", "torch", "torchvision", "timm", "numpy", "scikit-learn")
-FROZEN = (
-    "The pretrained backbone is frozen, and only heads train on its features. So DUQ's gradient "
-    "penalty is taken with respect to those features, and cannot keep the backbone sensitive to "
-    "the image. An ensemble's members share the backbone, so they differ less than usual."
-)
-FINE_TUNED = (
-    "The whole pretrained backbone is fine-tuned. So DUQ's gradient penalty is taken with respect "
-    "to the image, as in the paper. An ensemble's members start from the same weights, and differ "
-    "less than networks trained from scratch would."
-)
 
 
 def benchmark_record(planned: Planned) -> BenchmarkRecord:
-    prepared = planned.networks.prepared
-    tuned_on = overlap.tuned_on(prepared)
-    notes = list(prepared.notes)
-    if prepared.pretrained:
-        notes.append(FINE_TUNED if prepared.architecture.frozen_width is None else FROZEN)
+    source, prepared = planned.source, planned.source.prepared
+    own: dict[str, Any] = {"recipe": {}, "preprocessing": {}} | source.describe()
+    own["notes"] = [*prepared.about["notes"], *own.get("notes", [])]
+    seen = prepared.splits.get("train") or prepared.splits.get("validation")
     return BenchmarkRecord(
-        train=prepared.splits["train"].name,
+        **prepared.about | own,
+        train=prepared.splits["test"].name,
         classes=prepared.classes,
-        columns=prepared.columns,
-        backbone=prepared.architecture.name,
-        recipe=prepared.recipe.model_dump(),
-        preprocessing=prepared.preprocessing.model_dump(mode="json"),
         splits={
             name: SplitRecord(count=len(subset), digest=subset.digest)
             for name, subset in prepared.splits.items()
         },
         ood={
-            name: OodRecord(
-                count=len(subset),
-                digest=subset.digest,
-                distance=prepared.distances.get(name),
-                tuned_on=name in tuned_on,
+            each.subset.name: OodRecord(
+                count=len(each.subset),
+                digest=each.subset.digest,
+                distance=each.distance,
+                tuned_on=each.tuned_on,
             )
-            for name, subset in prepared.ood.items()
+            for each in prepared.outside
         },
+        shift=[
+            ShiftRecord(
+                name=each.subset.name,
+                severity=each.severity,
+                family=each.family or each.subset.name,
+                count=len(each.subset),
+                digest=each.subset.digest,
+            )
+            for each in prepared.shifted
+        ],
+        votes=None if prepared.votes is None else state_digest(prepared.votes),
         methods={
-            label: _method_record(contender, prepared, planned.networks.registry)
+            label: _method_record(contender, source, own["recipe"])
             if contender
             else MethodRecord(method=label, source="")
             for label, contender in planned.contenders.items()
         },
-        held_out=prepared.held_out,
-        notes=notes,
-        credits=prepared.credits,
         references=planned.references,
+        frame_limits=_frame_limits(source, seen)
+        if seen and prepared.preprocessing.geometry
+        else None,
     )
 
 
-def _method_record(contender: Contender, prepared: Prepared, registry: Registry) -> MethodRecord:
-    method = contender.create(registry)
-    host, tuned = method._host, contender if contender.grid else contender.trained
+def _frame_limits(source: Source, seen: Subset) -> dict[str, Any] | None:
+    geometry = source.prepared.preprocessing.geometry
+
+    def build(folder: Path) -> dict[str, Any]:
+        limits = learn_limits(seen, geometry)
+        title = f"{source.prepared.name}: the limits of dead frames"
+        return {"title": title, "limits": limits.model_dump() if limits else None}
+
+    key = digest(versions.SCORING, seen.digest, str(geometry))
+    return source.cache.obtain("outputs", key, build).info["limits"]
+
+
+def _method_record(contender: Contender, source: Source, recipe: dict[str, Any]) -> MethodRecord:
+    spec, registry, host = source.prepared.spec, source.registry, contender.host
+    method, tuned = contender.create(registry), contender if contender.grid else contender.trained
     options = {key: value for key, value in contender.options.items() if key not in contender.grid}
-    source = registry.sources[type(method)].code
-    if contender.host:
-        fixed = contender.host.options.keys() - contender.host.grid.keys()
-        options |= {f"{host.name}.{key}": contender.host.options[key] for key in sorted(fixed)}
-        source = digest(source, registry.sources[type(host)].code)
+    if host:
+        fixed = host.options.keys() - host.grid.keys()
+        options |= {f"{host.method}.{key}": host.options[key] for key in sorted(fixed)}
     criterion = None
     if tuned.grid:
-        on_ood = f"validation AUROC against {prepared.spec.validation_ood}"
+        on_ood = f"validation AUROC against {spec.validation_ood}"
         criterion = "validation accuracy" if tuned.criterion == "accuracy" else on_ood
-    base = prepared.recipe.model_dump()
+    changes, serving = contender.trained.recipe.items(), source.serving(contender)
     return MethodRecord(
         method=contender.name,
         options=options,
-        recipe={
-            key: value for key, value in contender.trained.recipe.items() if value != base[key]
-        },
-        source=source,
-        cost=f"{method.cost} on {host.name}" if contender.host else method.cost,
+        recipe={key: value for key, value in changes if value != recipe.get(key)},
+        source=joined([registry.code(part.method) for part in contender.parts]),
+        cost=f"{method.cost} on {host.method}" if host else method.cost,
         paper=method.paper,
         note=method.note,
-        auxiliary=prepared.spec.auxiliary if "auxiliary" in host.needs else None,
+        auxiliary=spec.auxiliary if "auxiliary" in contender.needs(registry) else None,
         grid=tuned.grid,
         criterion=criterion,
+        cross_fitted=serving.folds != [serving],
     )
 
 
-def provenance(plan: Plan, hardware: str) -> Provenance:
+def provenance(plan: Plan, records: dict[str, BenchmarkRecord], hardware: str) -> Provenance:
     suite: dict[str, Any] = plan.request.suite.model_dump(exclude={"options", "methods", "seeds"})
     for name, planned in plan.benchmarks.items():
-        prepared = planned.networks.prepared
-        suite["benchmarks"][name] = prepared.spec.model_dump() | {
+        record = records[name]
+        suite["benchmarks"][name] = planned.source.prepared.spec.model_dump() | {
             "seeds": planned.seeds,
             "methods": list(planned.contenders),
             "options": {
@@ -109,20 +125,21 @@ def provenance(plan: Plan, hardware: str) -> Provenance:
                 for label, contender in planned.contenders.items()
                 if contender
             },
-            "hold_out": prepared.held_out,
-            "backbone": prepared.architecture.name,
-            "epochs": prepared.recipe.epochs,
-            "recipe": prepared.recipe.model_dump(),
-            "mean": list(prepared.preprocessing.mean),
-            "deviation": list(prepared.preprocessing.deviation),
+            "hold_out": record.held_out,
+            "backbone": record.backbone,
+            "epochs": record.recipe.get("epochs"),
+            "recipe": record.recipe,
+            "mean": record.preprocessing.get("mean"),
+            "deviation": record.preprocessing.get("deviation"),
         }
-    versions = {name: metadata.version(name) for name in LIBRARIES}
+    libraries = {name: metadata.version(name) for name in LIBRARIES}
     return Provenance(
         command=plan.request.command,
         suite=suite,
-        versions={"python": platform.python_version(), **versions},
+        versions={"python": platform.python_version(), **libraries},
         commit=_commit(),
         hardware=hardware,
+        plugins=[path.name for path in plan.request.plugins],
     )
 
 

@@ -11,8 +11,8 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Protocol
 
 from uqbench.jobs.job import Job, Outcome, run_job
-from uqbench.jobs.trained import Networks
-from uqbench.progress import Progress
+from uqbench.jobs.sources.source import Source
+from uqbench.messages.progress import Progress
 
 
 class Executor(Protocol):
@@ -25,12 +25,12 @@ class Executor(Protocol):
 class InProcess:
     """No workers, which lets a debugger in."""
 
-    def __init__(self, networks: dict[str, Networks]) -> None:
-        self.networks = networks
+    def __init__(self, sources: dict[str, Source]) -> None:
+        self.sources = sources
 
     def run(self, jobs: list[Job]) -> Iterator[tuple[Job, Outcome]]:
         for job in jobs:
-            yield job, run_job(job, networks=self.networks[job.setting.benchmark])
+            yield job, run_job(job, source=self.sources[job.context.benchmark])
 
     def close(self) -> None:
         pass
@@ -61,7 +61,7 @@ class Workers:
                     outcome = future.result()
                 except BrokenProcessPool:
                     outcome = Outcome(failure="Its process died, most likely for lack of memory.")
-                if outcome.failure and not outcome.diverged:
+                if outcome.failure and not (outcome.diverged or outcome.skipped):
                     # A fresh process is free of leaked memory and of a broken CUDA context.
                     self.pools.pop(worker).shutdown()
                 yield job, outcome

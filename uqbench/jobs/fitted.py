@@ -3,109 +3,150 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from uqbench.data.subset import Subset
-from uqbench.devices import scoring_device, synchronize
-from uqbench.inference import evaluating, predict_split
+from uqbench.evaluation import conformal
+from uqbench.interface.method import Prediction, Task
+from uqbench.interface.model import HeldOnHost, Outputs
 from uqbench.jobs.contenders import Contender
-from uqbench.jobs.trained import OUTPUTS, WEIGHTS, Networks
-from uqbench.method import Prediction, Task
-from uqbench.model import Model, Outputs
-from uqbench.randomness import derive_seed, seed_everything
-from uqbench.saving import load_state
-from uqbench.sources import SCORING_SOURCE
-from uqbench.storage import digest
+from uqbench.jobs.sources.source import Source
+from uqbench.messages.errors import Unmet
+from uqbench.plugins.saved import equip
+from uqbench.store.files import digest
+from uqbench.training import versions
+from uqbench.training.devices import scoring_device, synchronize
+from uqbench.training.inference import evaluating, joined_predictions, predict_split, query_of
+from uqbench.training.randomness import derive_seed, seed_everything
 
 
-def method_identity(networks: Networks, contender: Contender) -> str:
-    """All that decides a method's scores, besides its networks and the inputs."""
-    registry = networks.registry
-    sources = [
-        registry.sources[registry.method(part.method)].key
-        for part in filter(None, [contender, contender.host])
-    ]
-    return digest(SCORING_SOURCE, sources, contender.model_dump_json())
-
-
-@dataclass
-class Stopwatch:
-    seconds: float = 0
+def fit_identity(source: Source, contender: Contender, seed: int) -> str:
+    """All that decides a fitted method, besides its networks."""
+    registry, splits = source.registry, source.prepared.splits
+    tuned = contender.grid or contender.trained.grid
+    used = ["train", "validation", *(["validation_ood"] if tuned else [])]
+    used += registry.method(contender.method).optional_splits
+    return digest(
+        versions.SCORING,
+        [registry.sources[registry.method(part.method)].key for part in contender.parts],
+        contender.model_dump_json(),
+        {name: splits[name].digest for name in used if name in splits},
+        seed,
+    )
 
 
 class Fitted:
     """Everything that the method sees is read afresh, so it can alter nothing for another.
 
     Costs count a cached pass at the time it first took, and so do not depend on what ran before.
+    They are None where the source does not know them.
     """
 
-    def __init__(self, networks: Networks, contender: Contender, seed: int) -> None:
-        self.networks = networks
-        self.device = scoring_device(networks.device)
-        prepared = networks.prepared
-        self.method = method = contender.create(networks.registry)
+    def __init__(
+        self, source: Source, contender: Contender, seed: int, state: dict[str, Any] | None = None
+    ) -> None:
+        """Fit the method, or give it the `state` that an earlier fit left."""
+        self.source, self.contender, self.seed, prepared = source, contender, seed, source.prepared
+        self.device = scoring_device(source.device)
         self.title = f"{prepared.name}: scoring {contender.name}, seed {seed}"
-        self.entries = [networks.obtain(contender, seed, m) for m in range(method._host.networks)]
-        weights = [load_state(entry.folder / WEIGHTS) for entry in self.entries]
-        method._install(prepared.architecture, weights, self.device)
+        self.method = method = contender.create(source.registry)
+        builder = contender.host.create(source.registry) if contender.host else method
+        self.networks = [source.network(contender, seed, m) for m in range(builder.networks)]
+        equip(method, [each.model(builder) for each in self.networks], builder, source.architecture)
+        self.train_seconds: float | None = None
+        if state is not None:
+            method.load_state_dict(state)
+            return
         task = Task(
             len(prepared.classes),
-            networks.preprocessing,
-            lambda name: networks.split(self._fitting_data(name), self.device),
+            source.deviation,
+            lambda name: source.split(self._fitting_data(name), self.device),
             self._fitting_outputs,
+            source.shape,
+            prepared.splits.keys() & self._permitted(),
         )
         seed_everything(derive_seed(seed, "fit"), self.device)
-        with self._timed(prepared.splits["train"]) as watch, evaluating(*method.models):
+        with self._timed(prepared.splits.get("train")) as costs, evaluating(*method.models):
             method.fit_on(task)
-        self.train_seconds = watch.seconds + sum(entry.info["seconds"] for entry in self.entries)
+        self.train_seconds = _total([*costs, *(each.seconds for each in self.networks)])
 
-    def predict(self, subset: Subset) -> tuple[Prediction, float]:
-        """The prediction, and the seconds from inputs to scores."""
-        split = self.networks.split(subset, self.device)
-        with self._timed(subset) as watch:
+    def predict(
+        self, subset: Subset, batches: int | None = None
+    ) -> tuple[Prediction, float | None]:
+        """The prediction for all or the first batches, and the seconds from inputs to scores."""
+        split, classes = self.source.split(subset, self.device), len(self.source.prepared.classes)
+        with self._timed(subset) as costs:
             prediction = predict_split(
-                self.method, split, lambda member: self._outputs(subset, member), self.title
+                self.method, split, lambda m: self._outputs(subset, m), classes, self.title, batches
             )
-        return prediction, watch.seconds
+        return prediction, _total(costs)
+
+    def failed_assumption(self, subset: Subset) -> str | None:
+        """What the method has against the first batch of these ID inputs."""
+        split = self.source.split(subset, self.device)
+        with self._timed(None), evaluating(*self.method.models):
+            query = partial(query_of, split, partial(self._outputs, subset))
+            return next(split._in_batches(lambda rows: self.method.failed_assumption(query(rows))))
+
+    @cached_property
+    def held_out(self) -> tuple[Prediction, float | None]:
+        """`predict` for the validation split, each input by a fit that has not seen it."""
+        if self.source.folds == [self.source]:
+            return self.predict(self.source.prepared.splits["validation"])
+        fits = (Fitted(fold, self.contender, self.seed) for fold in self.source.folds)
+        parts = [each.predict(each.source.prepared.splits["validation"])[0] for each in fits]
+        return joined_predictions(parts), None
+
+    @cached_property
+    def largest_loss(self) -> float | None:
+        """The threshold of its prediction sets. None without a validation split."""
+        if (validation := self.source.prepared.splits.get("validation")) is None:
+            return None
+        logs = self.held_out[0].log_probabilities.numpy()
+        return conformal.largest_loss(-logs[range(len(logs)), validation.labels])
 
     def features(self, subset: Subset) -> Tensor:
         """Those of its first network."""
-        with self._timed(subset):
-            return self._outputs(subset, 0).features
+        return self.networks[0].outputs(subset)[0].features
 
     @contextmanager
-    def _timed(self, subset: Subset) -> Iterator[Stopwatch]:
-        encoded = self.networks.encoded(subset)
-        self._watch = Stopwatch(encoded.info["seconds"] if encoded else 0)
+    def _timed(self, subset: Subset | None) -> Iterator[list[float | None]]:
+        self._costs: list[float | None] = [self.source.encoding_seconds(subset) if subset else 0]
         self._read: dict[tuple[str, int], Outputs] = {}
         started = time.perf_counter()
-        yield self._watch
+        yield self._costs
         synchronize(self.device)
-        self._watch.seconds += time.perf_counter() - started
+        self._costs.append(time.perf_counter() - started)
         self._read = {}
 
+    def _permitted(self) -> set[str]:
+        return {"train", *self.method.optional_splits} | ({"validation"} & {*self.method.needs})
+
     def _fitting_data(self, name: str) -> Subset:
-        if name == "validation" and "validation" not in self.method.needs:
+        if name not in self._permitted():
             raise RuntimeError(f'Add needs = ("validation",) to {type(self.method).__name__}.')
-        return self.networks.prepared.splits[name]
+        if name not in self.source.prepared.splits:
+            raise Unmet(f"It fits on data that was not given. Pass `{name}`.")
+        return self.source.prepared.splits[name]
 
     def _fitting_outputs(self, name: str, member: int) -> Outputs:
         subset = self._fitting_data(name)
         outputs = self._outputs(subset, member)
-        return replace(outputs, labels=outputs.labels.new_tensor(subset.labels).to(self.device))
+        labelled = replace(outputs, labels=torch.tensor(subset.labels))
+        return labelled if self.device.type == "cpu" else HeldOnHost.of(labelled, self.device)
 
     def _outputs(self, subset: Subset, member: int) -> Outputs:
         if (subset.digest, member) not in self._read:
-            started, network = time.perf_counter(), self.entries[member]
-
-            def untouched() -> Model:
-                # Not the method's own copy, which it is free to change: others read this pass.
-                return self.method._trained_model(load_state(network.folder / WEIGHTS), self.device)
-
-            entry = self.networks.outputs(network, untouched, subset)
-            stored = load_state(entry.folder / OUTPUTS, self.device)
-            self._read[subset.digest, member] = Outputs(stored["features"], stored["logits"])
-            self._watch.seconds += entry.info["seconds"] - (time.perf_counter() - started)
+            started = time.perf_counter()
+            self._read[subset.digest, member], seconds = self.networks[member].outputs(subset)
+            self._costs += [seconds, started - time.perf_counter()]
         return self._read[subset.digest, member]
+
+
+def _total(seconds: list[float | None]) -> float | None:
+    return None if None in seconds else sum(filter(None, seconds))

@@ -1,8 +1,10 @@
 """A job: plain data that any process can run."""
 
+import multiprocessing
 import os
 import time
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,18 +13,22 @@ from typing import Literal
 import torch
 from pydantic import BaseModel, ConfigDict
 
-from uqbench.cache import Cache
-from uqbench.data.prepared import prepare
 from uqbench.fast import prepare_process
 from uqbench.jobs.contenders import Contender
-from uqbench.jobs.scoring import score, score_key
-from uqbench.jobs.trained import Networks
-from uqbench.plugins import load_registry
-from uqbench.suite import Benchmark
-from uqbench.training import Diverged
+from uqbench.jobs.scoring import current_fit, fit_key, parts_of, score, scores_key
+from uqbench.jobs.sources.opening import open_source
+from uqbench.jobs.sources.source import Source
+from uqbench.messages.errors import Unmet
+from uqbench.plugins.registry import load_registry
+from uqbench.store.cache import Cache, Entry
+from uqbench.store.files import digest
+from uqbench.suites.prepared import prepare
+from uqbench.suites.schema import Benchmark
+from uqbench.training.devices import choose_device
+from uqbench.training.loop import Diverged
 
 
-class Setting(BaseModel):
+class JobContext(BaseModel):
     """What the jobs of one benchmark share."""
 
     model_config = ConfigDict(frozen=True)
@@ -40,15 +46,31 @@ class Setting(BaseModel):
 
 
 class Job(BaseModel):
-    kind: Literal["networks", "scores"]
-    key: str
+    kind: Literal["networks", "fits"]
+    entry: str
     """With `kind`, the cache entry that it makes."""
+    parts: list[str] = []
+    """The sets that it then scores with a fit."""
     title: str
-    setting: Setting
+    context: JobContext
     label: str
     contender: Contender
     seed: int
     member: int = 0
+
+    @property
+    def key(self) -> str:
+        return digest(self.entry, self.parts)
+
+    def made(self, cache: Cache) -> list[Entry] | None:
+        """Its entry and those of its parts, if the cache has them all."""
+        fits = self.kind == "fits"
+        if not (
+            own := current_fit(cache, self.entry) if fits else cache.find(self.kind, self.entry)
+        ):
+            return None
+        parts = [cache.find("scores", scores_key(own, part)) for part in self.parts]
+        return [own, *filter(None, parts)] if all(parts) else None
 
 
 @dataclass(frozen=True)
@@ -57,43 +79,58 @@ class Outcome:
     failure: str | None = None
     traceback: str = ""
     diverged: bool = False
+    skipped: bool = False
 
 
-def run_job(job: Job, device: str | None = None, networks: Networks | None = None) -> Outcome:
-    """Make the job's cache entry. `device` picks one of several GPUs."""
+def run_job(job: Job, device: str | None = None, source: Source | None = None) -> Outcome:
+    """Make the job's cache entries. `device` picks one of several GPUs."""
     started = time.monotonic()
     try:
-        prepare_process()
-        if job.setting.threads:
-            torch.set_num_threads(job.setting.threads)
-        networks = networks or _networks(job.setting, device or job.setting.device)
-        if networks.device.type == "cuda":
-            torch.cuda.set_device(networks.device.index or 0)
+        if job.context.threads:
+            torch.set_num_threads(job.context.threads)
+        source = source or _source(job.context, device or job.context.device)
+        source = source.serving(job.contender)
+        if source.device.type == "cuda":
+            torch.cuda.set_device(source.device.index or 0)
         if job.kind == "networks":
-            _require_unchanged(job, networks.key(job.contender, job.seed, job.member))
-            networks.obtain(job.contender, job.seed, job.member, job.label)
+            _require_unchanged(job, source.key(job.contender, job.seed, job.member), [])
+            source.network(job.contender, job.seed, job.member, job.label)
         else:
-            _require_unchanged(job, score_key(networks, job.contender, job.seed))
-            score(networks, job.contender, job.seed)
+            parts = list(parts_of(source.prepared))
+            _require_unchanged(job, fit_key(source, job.contender, job.seed), parts)
+            score(source, job.contender, job.seed)
+    except Unmet as error:
+        return Outcome(failure=str(error), skipped=True)
     except (Exception, SystemExit) as error:
         reason = f"{type(error).__name__}: {error}".strip()
         return Outcome(0, reason, traceback.format_exc(), isinstance(error, Diverged))
     return Outcome(time.monotonic() - started)
 
 
+def inspect_apart(context: JobContext, device: str) -> None:
+    """`Source.inspect` in a process that then ends, and so leaves no memory taken on a GPU."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(_inspect, context, device).result()
+
+
+def _inspect(context: JobContext, device: str) -> None:
+    _source(context, device).inspect()
+
+
 @lru_cache(maxsize=1)  # jobs come benchmark by benchmark
-def _networks(setting: Setting, device: str) -> Networks:
-    os.environ.update(UQBENCH_DATA=str(setting.data), UQBENCH_CACHE=str(setting.cache))
+def _source(context: JobContext, device: str) -> Source:
+    prepare_process()
+    os.environ.update(UQBENCH_DATA=str(context.data), UQBENCH_CACHE=str(context.cache))
     # The process that planned the job has fetched all that can be had.
     os.environ["UQBENCH_OFFLINE"] = "1"
-    registry = load_registry(setting.plugins)
-    spec = Benchmark.model_validate_json(setting.spec)
-    prepared = prepare(setting.benchmark, spec, registry, setting.base, setting.skip_missing)
-    return Networks(prepared, registry, Cache(setting.cache), torch.device(device))
+    registry = load_registry(context.plugins)
+    spec = Benchmark.model_validate_json(context.spec)
+    prepared = prepare(context.benchmark, spec, registry, context.base, context.skip_missing)
+    return open_source(prepared, registry, Cache(context.cache), choose_device(device))
 
 
-def _require_unchanged(job: Job, key: str) -> None:
-    if key != job.key:
+def _require_unchanged(job: Job, entry: str, parts: list[str]) -> None:
+    if (entry, parts) != (job.entry, job.parts):
         raise RuntimeError(
             "The code, the libraries or the data differ from when this run started. Run it again."
         )

@@ -2,23 +2,26 @@
 
 import os
 import re
+import shutil
+import subprocess
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from pydantic import ConfigDict, Field, PositiveInt
 
-from uqbench.devices import choose_device
-from uqbench.errors import BadInput
 from uqbench.jobs.executors import Executor, InProcess, Workers
 from uqbench.jobs.plan import Plan
-from uqbench.suite import Names
-from uqbench.validation import Table, canonical_key
+from uqbench.messages.errors import BadInput
+from uqbench.messages.validation import Settings, canonical_key
+from uqbench.suites.schema import Names
+from uqbench.training.devices import choose_device, device_line
 
 RESERVED_SBATCH = ("array", "output", "error", "signal", "wrap")
 
 
-class SlurmSettings(Table):
+class SlurmSettings(Settings):
     """Any other key is an option of sbatch."""
 
     model_config = ConfigDict(extra="allow")
@@ -29,6 +32,34 @@ class SlurmSettings(Table):
     @property
     def sbatch(self) -> dict[str, Any]:
         return {key: value for key, value in (self.model_extra or {}).items() if value is not False}
+
+    @property
+    def names_a_gpu(self) -> bool:
+        options = self.sbatch
+        resources = [options.get("tres_per_task"), options.get("gres", os.getenv("SBATCH_GRES"))]
+        return "gpu" in str(resources) or any(key.startswith("gpus") for key in options)
+
+    @cached_property
+    def gpu_partition(self) -> bool:
+        """Whether all its nodes have a GPU. Where Slurm lists none, its name decides."""
+        if any(self._nodes_list_gpus):
+            return all(self._nodes_list_gpus)
+        return all("gpu" in name for name in str(self.sbatch.get("partition")).lower().split(","))
+
+    @property
+    def with_a_gpu(self) -> dict[str, Any]:
+        """The options for jobs that use CUDA. Slurm hides the GPUs from a job that names none."""
+        if self.names_a_gpu or not any(self._nodes_list_gpus):
+            return self.sbatch
+        return self.sbatch | {"gres": ",".join(filter(None, [self.sbatch.get("gres"), "gpu:1"]))}
+
+    @cached_property
+    def _nodes_list_gpus(self) -> list[bool]:
+        if not ((partition := self.sbatch.get("partition")) and shutil.which("sinfo")):
+            return []
+        command = ["sinfo", "--noheader", "--exact", f"--partition={partition}", "--format=%G"]
+        answer = subprocess.run(command, capture_output=True, text=True)
+        return ["gpu" in line for line in answer.stdout.splitlines()]
 
 
 def slurm_settings(
@@ -65,8 +96,7 @@ class Placement:
         if self.slurm is None:
             return choose_device(self.device_name)
         # The submitting machine says nothing about the nodes; what the jobs ask for does.
-        options = self.slurm.sbatch
-        gpu = "gpu" in str(options.get("gres")) or any(key.startswith("gpus") for key in options)
+        gpu = self.slurm.names_a_gpu or self.slurm.gpu_partition
         return choose_device(self.device_name or ("cuda" if gpu else "cpu"), here=False)
 
     @property
@@ -76,6 +106,15 @@ class Placement:
             devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         count = len(devices) if self.workers is None else self.workers
         return [devices[worker % len(devices)] for worker in range(count)]
+
+    def __str__(self) -> str:
+        if self.slurm is None:
+            devices = self.worker_devices or [str(self.device)]
+            return device_line(devices, asked=self.device_name is not None)
+        line = f"Device: {self.device}, on Slurm's nodes."
+        if self.device.type == "cpu" and not self.device_name:
+            return f"{line} For a GPU, add --sbatch gres=gpu:1."
+        return line
 
     @property
     def parallel(self) -> bool:
@@ -100,7 +139,8 @@ class Placement:
                     "--slurm needs the package submitit: pip install submitit"
                 ) from error
             settings = self.slurm
-            return Slurm(plan.cache, settings.sbatch, settings.setup, settings.array_limit)
+            sbatch = settings.with_a_gpu if self.device.type == "cuda" else settings.sbatch
+            return Slurm(plan.cache, sbatch, settings.setup, settings.array_limit)
         if self.workers == 0:
-            return InProcess({name: planned.networks for name, planned in plan.benchmarks.items()})
+            return InProcess({name: planned.source for name, planned in plan.benchmarks.items()})
         return Workers(self.worker_devices)

@@ -4,25 +4,26 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import torch
 
-from uqbench.cache import Cache, Entry
-from uqbench.data import overlap
-from uqbench.data.origins import Origins
-from uqbench.data.prepared import prepare
-from uqbench.errors import BadInput, DataUnavailable, unknown
+from uqbench.data.subset import Subset
 from uqbench.jobs.contenders import Contender, Labels, obstacle
-from uqbench.jobs.job import Job, Setting
-from uqbench.jobs.references import reference_records
-from uqbench.jobs.scoring import score_key, trainings
-from uqbench.jobs.trained import WEIGHTS, Networks
-from uqbench.plugins import PluginUnusable, load_registry
-from uqbench.posthoc import PostHoc
+from uqbench.jobs.job import Job, JobContext
+from uqbench.jobs.references import check_figures, reference_records
+from uqbench.jobs.scoring import fit_key, networks_of, parts_of
+from uqbench.jobs.sources.opening import open_source
+from uqbench.jobs.sources.source import Source
+from uqbench.messages.errors import BadInput, DataUnavailable, unknown
+from uqbench.plugins.registry import PluginUnusable, load_registry
 from uqbench.runs.record import Problem, ReferenceRecord
-from uqbench.storage import data_folder
-from uqbench.suite import Benchmark, Suite, default_methods
+from uqbench.store.cache import Cache
+from uqbench.store.files import data_folder
+from uqbench.suites.origins import Origins
+from uqbench.suites.prepared import prepare
+from uqbench.suites.schema import Benchmark, Suite, default_methods, frozen_options
 
 
 @dataclass(frozen=True)
@@ -41,66 +42,73 @@ class Request:
 
 
 @dataclass
-class Row:
+class Entrant:
     """One label and seed of a benchmark."""
 
     label: str
     scoring: Job
     training: list[Job]
+    validation: Subset | None
 
 
 @dataclass
 class Planned:
-    networks: Networks
+    source: Source
     contenders: dict[str, Contender | None]
     """By label. None where the plugin is broken."""
     seeds: int
     references: list[ReferenceRecord]
-    rows: list[Row] = field(default_factory=list)
+    entrants: list[Entrant] = field(default_factory=list)
 
 
 class Plan:
-    def __init__(self, request: Request, device: torch.device, threads: int | None) -> None:
+    def __init__(
+        self,
+        request: Request,
+        device: torch.device,
+        threads: int | None,
+        handed: Source | None = None,
+    ) -> None:
+        """`handed` serves the suite's one benchmark, in place of the data that it names."""
         self.request, self.device, self.threads = request, device, threads
-        self.registry = load_registry(request.plugins)
-        self.cache = Cache()
+        self.registry = handed.registry if handed else load_registry(request.plugins)
+        self.cache = handed.cache if handed else Cache()
+        for code in self.registry.sources.values() if request.plugins else ():
+            code.require_current()
         self.benchmarks: dict[str, Planned] = {}
         self.problems: list[tuple[Problem, str]] = []
         """Each with its traceback, if it has one."""
         for plugin in self.registry.broken:
             reason = f"The plugin {plugin.origin} failed at import: {plugin.reason}"
             self.problems.append((Problem(kind="failed", reason=reason), plugin.traceback))
-        # All labels first: a misspelt one should not have to wait for a download.
         specs = request.suite.benchmarks
-        contenders = {name: self._contenders(name, spec) for name, spec in specs.items()}
-        labels = {label for found in contenders.values() for label in found}
-        for label in set(request.force) - labels:
-            raise unknown("method to force", label, labels)
+        labels = {
+            name: request.methods or spec.methods or request.suite.methods
+            for name, spec in specs.items()
+        }
+        known: set[str] = set()
+        # All named labels first: a misspelt one should not have to wait for a download.
+        noted = len(self.problems)
+        for name, spec in specs.items():
+            known.update(self._contenders(name, spec, labels[name] or []))
+        del self.problems[noted:]
         for name, spec in specs.items():
             with self._alone(name):
-                self._add(name, spec, contenders[name])
-
-    def scored(self, row: Row) -> Entry | None:
-        """The row's cached scores, if they come from the weights that the cache holds now."""
-        entry = self.cache.find("scores", row.scoring.key)
-        if entry is None:
-            return None
-        encoder = entry.info["encoder"]
-        if encoder and not self.cache.find("networks", encoder, check_files=False):
-            return None
-        for key, weights in entry.info["networks"].items():
-            network = self.cache.find("networks", key, check_files=False)
-            if network is None or network.files[WEIGHTS] != weights:
-                return None
-        return entry
+                source = handed or self._open(name, spec)
+                listed = labels[name] or self._default_labels(source)
+                contenders = self._contenders(name, spec, listed, source)
+                known.update(contenders)
+                self._add(name, spec, source, contenders)
+        for label in set(request.force) - known:
+            raise unknown("method to force", label, known)
 
     def forced(self) -> list[Job]:
         """What --force redoes: a method's scores, and its networks unless it only borrows them."""
         jobs = []
-        for row in (row for planned in self.benchmarks.values() for row in planned.rows):
-            if row.label in self.request.force:
-                borrows = row.scoring.contender.create(self.registry).cost.startswith("post-hoc")
-                jobs += [row.scoring] + ([] if borrows else row.training)
+        for each in (each for planned in self.benchmarks.values() for each in planned.entrants):
+            if each.label in self.request.force:
+                borrows = self.registry.method(each.scoring.contender.method).borrows_network
+                jobs += [each.scoring] + ([] if borrows else each.training)
         return jobs
 
     @contextmanager
@@ -126,28 +134,56 @@ class Plan:
         values = {"kind": kind, "benchmark": benchmark, "method": label, "reason": reason}
         self.problems.append((Problem.model_validate(values), log))
 
-    def _labels(self, spec: Benchmark) -> list[str]:
-        request, methods = self.request, self.registry.methods
-        labels = request.methods or spec.methods or request.suite.methods
-        if labels is None and spec.checkpoint:
-            labels = [name for name, method in methods.items() if issubclass(method, PostHoc)]
-        labels = [
-            methods[label.lower()].name if label.lower() in methods else label
-            for label in labels or default_methods()
-        ]
-        named = {part for label in request.methods or [] for part in label.lower().split("@")}
-        if not named & {name.lower() for name in self.registry.from_files}:
-            labels += self.registry.from_files
-        return list(dict.fromkeys(labels))
+    def _open(self, name: str, spec: Benchmark) -> Source:
+        request = self.request
+        prepared = prepare(name, spec, self.registry, request.base, request.suite.skip_missing_data)
+        return open_source(prepared, self.registry, self.cache, self.device)
 
-    def _contenders(self, name: str, spec: Benchmark) -> dict[str, Contender | None]:
-        tables = [self.request.suite.options, spec.options]
-        defaults = Origins(self.registry, self.request.base).defaults(spec.train).get("options", {})
-        labels = Labels(self.registry, tables, defaults)
-        contenders: dict[str, Contender | None] = dict.fromkeys(self._labels(spec))
+    def _default_labels(self, source: Source) -> list[str]:
+        if "training" in source.lacks:
+            return self.registry.post_hoc
+        return default_methods(own_data=source.prepared.own_data)
+
+    def _takes_plugins(self, spec: Benchmark) -> bool:
+        """Whether the methods of the plugin files join those that this benchmark lists."""
+        request, suite = self.request, self.request.suite
+        theirs = {name.lower() for name in self.registry.from_files}
+
+        def names_one(labels: list[str] | None) -> bool:
+            return bool(theirs & {part for x in labels or () for part in x.lower().split("@")})
+
+        def own(each: Benchmark) -> list[str] | None:
+            return None if each.methods == suite.methods else each.methods
+
+        if request.methods or not own(spec):
+            return not names_one(request.methods)
+        # Its own list holds, unless the plugins would then run nowhere.
+        return all(own(each) and not names_one(own(each)) for each in suite.benchmarks.values())
+
+    def _contenders(
+        self, name: str, spec: Benchmark, listed: list[str], source: Source | None = None
+    ) -> dict[str, Contender | None]:
+        request, methods = self.request, self.registry.methods
+        listed = [
+            methods[each.lower()].name if each.lower() in methods else each for each in listed
+        ]
+        if self._takes_plugins(spec):
+            listed += self.registry.from_files
+        tables = [request.suite.options, spec.options]
+        defaults = Origins(self.registry, request.base).defaults(spec.train).get("options", {})
+        prepared = source.prepared if source else None
+        if source and (source.seeds or 0) > 1:
+            sized = (kind for kind in methods.values() if kind.networks_option)
+            defaults = defaults | {x.name: {x.networks_option: source.seeds} for x in sized}
+        if prepared and prepared.own_data and prepared.network.frozen:
+            defaults = frozen_options()
+        labels = Labels(self.registry, tables, defaults, prepared)
+        contenders: dict[str, Contender | None] = dict.fromkeys(listed)
         for label in contenders:
             with self._alone(name, label):
                 contenders[label] = labels.resolve(label)
+        for reference in spec.references:
+            check_figures(reference)
         named = {label for table in tables for label in table}
         named |= {label for each in spec.references for _, _, label, _ in each.figures()}
         for label in named - set(contenders):
@@ -156,63 +192,80 @@ class Plan:
                 labels.resolve(label)
         return contenders
 
-    def _add(self, name: str, spec: Benchmark, contenders: dict[str, Contender | None]) -> None:
-        request = self.request
-        skip_missing = request.suite.skip_missing_data
-        prepared = prepare(name, spec, self.registry, request.base, skip_missing)
-        overlap.refuse_auxiliary_in_tests(prepared)
-        for reason in prepared.missing:
-            self._note("skipped", name, None, reason)
-        for reason in overlap.duplicates(prepared) if prepared.own_files else []:
-            self._note("warning", name, None, reason)
-        setting = Setting(
+    def _add(
+        self, name: str, spec: Benchmark, source: Source, contenders: dict[str, Contender | None]
+    ) -> None:
+        request, prepared = self.request, source.prepared
+        for kind, reasons in (("skipped", prepared.missing), ("warning", prepared.warnings)):
+            for reason in reasons:
+                self._note(kind, name, None, reason)
+        context = JobContext(
             benchmark=name,
             spec=spec.model_dump_json(exclude_unset=True),
             base=request.base,
-            skip_missing=skip_missing,
+            skip_missing=request.suite.skip_missing_data,
             plugins=tuple(path.expanduser().resolve() for path in request.plugins),
             data=data_folder(),
             cache=self.cache.root,
             device=str(self.device),
             threads=self.threads,
         )
-        seeds = 1 if spec.checkpoint else request.seeds or spec.seeds or request.suite.seeds
-        networks = Networks(prepared, self.registry, self.cache, self.device)
+        asked = request.seeds or spec.seeds or request.suite.seeds
+        seeds = source.seeds or asked
+        if asked != seeds and (asked > 1 or request.seeds):
+            reason = (
+                f"One checkpoint is one seed, so this has {seeds}, and not the {asked} that were "
+                "asked for. Give a checkpoint for each seed, as a list or as a pattern."
+            )
+            self._note("warning", name, None, reason)
         references = reference_records(prepared, contenders)
-        planned = self.benchmarks[name] = Planned(networks, contenders, seeds, references)
+        planned = self.benchmarks[name] = Planned(source, contenders, seeds, references)
+        if "validation_ood" in prepared.splits and "validation" not in prepared.splits:
+            reason = "Nothing is chosen on `validation_ood`, since there is no `validation` split."
+            self._note("warning", name, None, reason)
+        parts = cache(lambda serving: list(parts_of(serving.prepared)))
         for label, contender in contenders.items():
             if contender is None:
                 continue
             with self._alone(name, label):
-                if why := obstacle(label, contender, prepared, self.registry):
+                if why := obstacle(
+                    label, contender, prepared, source.lacks, self.registry, source.seeds
+                ):
                     self._note("skipped", name, label, why)
-                else:
-                    planned.rows += [
-                        _row(networks, setting, label, contender, seed) for seed in range(seeds)
-                    ]
+                    continue
+                serving = source.serving(contender)
+                together = contender.networks(self.registry) if source.seeds else 1
+                planned.entrants += [
+                    _entrant(serving, parts(serving), context, label, contender, seed)
+                    for seed in range(seeds // together)
+                ]
 
 
-def _row(networks: Networks, setting: Setting, label: str, contender: Contender, seed: int) -> Row:
+def _entrant(
+    source: Source, parts: list[str], context: JobContext, label: str, own: Contender, seed: int
+) -> Entrant:
+    scoring = Job(
+        kind="fits",
+        entry=fit_key(source, own, seed),
+        parts=parts,
+        title=f"{context.benchmark}: score {label}, seed {seed}",
+        context=context,
+        label=label,
+        contender=own,
+        seed=seed,
+    )
     training = [
         Job(
             kind="networks",
-            key=key,
-            title=f"{setting.benchmark}: train {networks.describe(candidate, seed, member, label)}",
-            setting=setting,
+            entry=key,
+            title=f"{context.benchmark}: train {title}",
+            context=context,
             label=label,
             contender=candidate,
             seed=seed,
             member=member,
         )
-        for key, (candidate, member) in trainings(networks, contender, seed).items()
+        for key, (candidate, member) in networks_of(source, own, seed).items()
+        if (title := source.training(candidate, seed, member, label))
     ]
-    scoring = Job(
-        kind="scores",
-        key=score_key(networks, contender, seed),
-        title=f"{setting.benchmark}: score {label}, seed {seed}",
-        setting=setting,
-        label=label,
-        contender=contender,
-        seed=seed,
-    )
-    return Row(label, scoring, training)
+    return Entrant(label, scoring, training, source.prepared.splits.get("validation"))

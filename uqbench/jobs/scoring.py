@@ -1,148 +1,189 @@
-"""Scoring one method and seed on a benchmark's test sets."""
+"""Fitting one method and seed once, and scoring it set by set. Each step has its cache entry."""
 
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from uqbench.cache import Entry
-from uqbench.data.dataset import Data
-from uqbench.data.prepared import Prepared
 from uqbench.data.subset import Subset
-from uqbench.devices import describe_hardware
+from uqbench.evaluation.shift import summarised
+from uqbench.jobs.columns import PerInput, against_votes, columns_of
 from uqbench.jobs.contenders import Contender
 from uqbench.jobs.features import feature_view
-from uqbench.jobs.fitted import Fitted, method_identity
-from uqbench.jobs.trained import WEIGHTS, Networks
+from uqbench.jobs.fitted import Fitted, fit_identity
+from uqbench.jobs.sources.source import Source
+from uqbench.jobs.sources.stored import WEIGHTS
 from uqbench.jobs.tuning import tune
-from uqbench.method import Prediction
-from uqbench.runs.results import job_results
-from uqbench.saving import Unsaveable, save_state
-from uqbench.storage import digest
+from uqbench.plugins.saved import SavedMethod
+from uqbench.store.cache import Cache, Entry
+from uqbench.store.files import digest
+from uqbench.store.tensors import Unsaveable, load_state, save_state, state_digest
+from uqbench.suites.prepared import Prepared
+from uqbench.training.devices import describe_hardware, scoring_device
 
 SCORES = "scores.safetensors"
-FITTED = "fitted.safetensors"
-MAP_SIDE = 100
+METHOD = "method.safetensors"
+FEATURES = "features"
 
 
-def trainings(
-    networks: Networks, contender: Contender, seed: int
+class Part(NamedTuple):
+    columns: PerInput
+    seconds: float | None = None
+    summary: list[Any] | None = None
+    """Of a shifted set, its metrics in place of its columns."""
+
+
+def networks_of(
+    source: Source, contender: Contender, seed: int
 ) -> dict[str, tuple[Contender, int]]:
     """By key, the candidate and member of each network that the contender needs."""
     return {
-        networks.key(candidate, seed, member): (candidate, member)
+        source.key(candidate, seed, member): (candidate, member)
         for candidate in contender.trained.candidates()
-        for member in range(candidate.create(networks.registry).networks)
+        for member in range(candidate.create(source.registry).networks)
     }
 
 
-def score_key(networks: Networks, contender: Contender, seed: int) -> str:
-    prepared = networks.prepared
-    tuned = contender.grid or contender.trained.grid
-    tuning = prepared.splits.get("validation_ood") if tuned else None
-    return digest(
-        method_identity(networks, contender),
-        list(trainings(networks, contender, seed)),
-        [(subset.name, subset.digest) for subset in scored_sets(prepared)],
-        tuning and tuning.digest,
-        prepared.spec.map_extent,
-        prepared.spec.plot_features,
-    )
+def fit_key(source: Source, contender: Contender, seed: int) -> str:
+    return digest(fit_identity(source, contender, seed), list(networks_of(source, contender, seed)))
 
 
-def scored_sets(prepared: Prepared) -> list[Subset]:
-    """The ID test split and then each OoD set: the order of a job's rows."""
-    return [prepared.splits["test"], *prepared.ood.values()]
+def scores_key(fit: Entry, part: str) -> str:
+    """`part` is a key of `parts_of`. No scores outlive the fit that made them."""
+    return digest(fit.info["token"], part)
 
 
-def map_grid(prepared: Prepared) -> np.ndarray | None:
-    """Points (MAP_SIDE², 2) that cover two-dimensional data and its surroundings."""
-    if prepared.preprocessing.shape != (2,):
+def parts_of(prepared: Prepared) -> dict[str, Callable[[Fitted], Part]]:
+    """What is computed with each fitted method: a set's scores, by its digest, and the like."""
+    parts: dict[str, Callable[[Fitted], Part]] = {
+        each.subset.digest: partial(_scores, subset=each.subset) for each in prepared.sets
+    }
+    if validation := prepared.splits.get("validation"):
+        parts[validation.digest] = partial(_held_out, subset=validation)
+    for each in prepared.shifted:
+        parts[shift_key(each.subset)] = partial(_shifted, subset=each.subset)
+    if (votes := prepared.votes) is not None:
+        test = prepared.splits["test"]
+        parts[votes_key(prepared)] = lambda x: Part(against_votes(x.predict(test)[0], votes))
+    if prepared.spec.plot_features:
+        inside, outside = (each.subset for each in prepared.tested[:2])
+        key = digest(FEATURES, inside.digest, outside.digest)
+        parts[key] = lambda fitted: Part(feature_view(fitted, inside, outside))
+    return parts
+
+
+def shift_key(subset: Subset) -> str:
+    return digest("shift", subset.digest)
+
+
+def votes_key(prepared: Prepared) -> str:
+    return digest(prepared.splits["test"].digest, state_digest(prepared.votes))
+
+
+def current_fit(cache: Cache, key: str) -> Entry | None:
+    """The cached fit, if it comes from the weights that the cache holds now."""
+    if (fit := cache.find("fits", key)) is None:
         return None
-    train = prepared.splits["train"]
-    points = train.data.inputs[train.rows]
-    margin = np.ptp(points, axis=0) / 2 + (np.ptp(points, axis=0) == 0)
-    around = np.stack([points.min(axis=0) - margin, points.max(axis=0) + margin], axis=1).ravel()
-    left, right, bottom, top = prepared.spec.map_extent or around
-    x, y = np.meshgrid(np.linspace(left, right, MAP_SIDE), np.linspace(bottom, top, MAP_SIDE))
-    return np.stack([x.ravel(), y.ravel()], axis=1)
+    for network, weights in (fit.info["networks"] | fit.info["encoder"]).items():
+        entry = cache.find("networks", network, check_files=False)
+        if entry is None or entry.files[WEIGHTS] != weights:
+            return None
+    return fit
 
 
-def score(networks: Networks, contender: Contender, seed: int) -> Entry:
-    """The entry with the job's `SCORES` and its `FITTED` state."""
-    prepared = networks.prepared
+def score(source: Source, contender: Contender, seed: int) -> None:
+    """Make whichever entries the cache lacks."""
+    cache, key, parts = source.cache, fit_key(source, contender, seed), parts_of(source.prepared)
+    fitted: Fitted | None = None
 
-    def build(folder: Path) -> dict[str, Any]:
-        chosen, trials = tune(networks, contender, seed)
-        fitted = Fitted(networks, chosen, seed)
-        unsaveable = None
-        try:
-            save_state(folder / FITTED, fitted.method.state_dict())
-        except Unsaveable as error:  # its scores still count; only an export needs the state
-            unsaveable = str(error)
-        sets = scored_sets(prepared)
-        predictions, seconds = zip(*map(fitted.predict, sets), strict=True)
-        scores: dict[str, Any] = {
-            "samples": _concatenate([_columns(prediction) for prediction in predictions]),
-            "losses": _losses(predictions[0], sets[0].labels),
-        }
-        if "validation" in prepared.splits:
-            scores["validation"] = _columns(fitted.predict(prepared.splits["validation"])[0])
-        if (grid := map_grid(prepared)) is not None:
-            points = Subset.whole("the map", Data(grid), labelled=False)
-            scores["map"] = _columns(fitted.predict(points)[0])
-        if prepared.spec.plot_features:
-            scores["features"] = feature_view(fitted, *sets[:2])
-        save_state(folder / SCORES, scores)
-        costs = [("", "train_seconds", fitted.train_seconds), ("", "predict_seconds", seconds[0])]
-        encoder = networks.encoder()
+    def build_fit(folder: Path) -> dict[str, Any]:
+        nonlocal fitted
+        chosen, trials, dropped = tune(source, contender, seed)
+        fitted = Fitted(source, chosen, seed)
         return {
-            "title": fitted.title,
-            "results": _results(sets, scores) + costs,
-            "curves": [entry.info["curves"] for entry in fitted.entries],
-            "trials": trials,
-            "hardware": describe_hardware(networks.device),
+            "title": f"{source.prepared.name}: fitted {contender.name}, seed {seed}",
+            "token": uuid.uuid4().hex,
             "contender": chosen.model_dump(),
-            "architecture": prepared.architecture.model_dump(),
-            "networks": {entry.folder.name: entry.files[WEIGHTS] for entry in fitted.entries},
-            "encoder": encoder and encoder.folder.name,
-            "unsaveable": unsaveable,
+            "trials": trials,
+            "dropped": dropped,
+            "seconds": fitted.train_seconds,
+            "curves": [network.curves for network in fitted.networks],
+            "networks": {k: v for network in fitted.networks for k, v in network.stored.items()},
+            "encoder": source.encoder(),
+            "unsaveable": _save(fitted, folder / METHOD),
+            "largest_loss": fitted.largest_loss,
         }
 
-    return networks.cache.obtain("scores", score_key(networks, contender, seed), build)
+    def build_scores(part: str, folder: Path) -> dict[str, Any]:
+        nonlocal fitted
+        fitted = fitted or _refitted(source, fit, seed)
+        columns, seconds, summary = parts[part](fitted)
+        save_state(folder / SCORES, columns)
+        hardware = describe_hardware(source.device)
+        info = {"title": fitted.title, "seconds": seconds, "hardware": hardware, "summary": summary}
+        if part == (test := source.prepared.splits["test"]).digest:
+            info["failed_assumption"] = fitted.failed_assumption(test)
+        return info
+
+    if cache.find("fits", key) and not current_fit(cache, key):
+        cache.remove("fits", key)
+    fit = cache.obtain("fits", key, build_fit)
+    for part in parts:
+        cache.obtain("scores", scores_key(fit, part), partial(build_scores, part))
 
 
-def _columns(prediction: Prediction) -> dict[str, np.ndarray]:
-    assert prediction.confidence is not None
-    return {
-        "prediction": prediction.log_probabilities.argmax(dim=1).int().numpy(),
-        "confidence": prediction.confidence.numpy(),
-        "uncertainty": prediction.uncertainty.numpy(),
-    }
+def _save(fitted: Fitted, path: Path) -> str | None:
+    """Why the method cannot be saved, if it cannot. Its scores count all the same."""
+    try:
+        saved = SavedMethod.of(fitted.method)
+        # The weights have entries of their own, unless fitting has changed them.
+        unchanged = all(
+            state_digest(weights)
+            == state_digest(load_state(fitted.source.cache.root / "networks" / key / WEIGHTS))
+            for network, weights in zip(fitted.networks, saved.models, strict=False)
+            for key in network.stored
+        )
+        replace(saved, models=[] if unchanged else saved.models).write(path)
+    except Unsaveable as error:
+        return str(error)
+    return None
 
 
-def _concatenate(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def _refitted(source: Source, fit: Entry, seed: int) -> Fitted:
+    """The method as it was saved, if it then repeats scores that it gave. Else, a new fit."""
+    chosen = Contender.model_validate(fit.info["contender"])
+    for each in () if fit.info["unsaveable"] else source.prepared.sets:
+        if entry := source.cache.find("scores", scores_key(fit, each.subset.digest)):
+            state = SavedMethod.read(fit.folder / METHOD, scoring_device(source.device)).fitted
+            fitted = Fitted(source, chosen, seed, state)
+            fitted.largest_loss = fit.info["largest_loss"]
+            try:
+                again = _scores(fitted, each.subset, batches=1).columns
+            except Exception:  # it keeps what it fits somewhere else than in its state
+                break
+            stored = load_state(entry.folder / SCORES)
+            if all(np.array_equal(v, stored[k][: len(v)]) for k, v in again.items()):
+                return fitted
+            break
+    return Fitted(source, chosen, seed)
 
 
-def _losses(prediction: Prediction, labels: np.ndarray) -> dict[str, np.ndarray]:
-    logs = prediction.log_probabilities.numpy()
-    probabilities, own = np.exp(logs), logs[np.arange(len(labels)), labels]
-    return {
-        "index": np.arange(len(labels)),
-        "probability": probabilities.max(axis=1).clip(max=1),
-        "nll": -own,
-        "brier": (np.square(probabilities).sum(axis=1) - 2 * np.exp(own) + 1).clip(min=0),
-    }
+def _scores(fitted: Fitted, subset: Subset, batches: int | None = None) -> Part:
+    prediction, seconds = fitted.predict(subset, batches)
+    return Part(columns_of(prediction, subset.labels, fitted.largest_loss), seconds)
 
 
-def _results(sets: list[Subset], scores: dict[str, Any]) -> list[tuple[str, str, float]]:
-    counts = [len(subset) for subset in sets]
-    samples = pd.DataFrame(scores["samples"]).assign(
-        dataset=np.repeat([subset.name for subset in sets], counts),
-        is_ood=np.repeat(np.arange(len(sets)) > 0, counts),
-        index=np.concatenate([np.arange(count) for count in counts]),
-        label=np.concatenate([subset.labels for subset in sets]),
-    )
-    return job_results(samples, pd.DataFrame(scores["losses"]))
+def _held_out(fitted: Fitted, subset: Subset) -> Part:
+    prediction, seconds = fitted.held_out  # with the time, as these inputs may be the test set
+    return Part(columns_of(prediction, subset.labels, fitted.largest_loss), seconds)
+
+
+def _shifted(fitted: Fitted, subset: Subset) -> Part:
+    columns = _scores(fitted, subset).columns
+    columns |= {"correct": columns["prediction"] == subset.labels, "label": subset.labels}
+    groups = np.unique(subset.groups or np.arange(len(subset)), return_inverse=True)[1]
+    return Part({}, summary=summarised(columns, groups))

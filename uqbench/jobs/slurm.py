@@ -6,6 +6,7 @@ submitted, so that any later process can tell what each live job is making.
 """
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -20,11 +21,11 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-from uqbench.cache import Cache
-from uqbench.errors import BadInput
 from uqbench.jobs.job import Job, Outcome, run_job
-from uqbench.progress import say
-from uqbench.storage import write_bytes
+from uqbench.messages.errors import BadInput
+from uqbench.messages.progress import say
+from uqbench.store.cache import Cache
+from uqbench.store.files import write_bytes
 
 ARRAY_SIZE = 1000  # Slurm's default MaxArraySize is 1001
 DEFAULT_MINUTES = 240
@@ -47,14 +48,19 @@ class Resumable:
             sys.exit(1)
         write_bytes(file, json.dumps(asdict(outcome)).encode())
 
-    def checkpoint(self, job: str, file: Path) -> submitit.helpers.DelayedSubmission:
+    def checkpoint(self, job: str, file: Path) -> submitit.helpers.DelayedSubmission | None:
         """submitit requeues only what has this method. Training resumes from the cache."""
         self.requeued = True
+        # submitit counts only the restarts that come near the time limit that it was told of.
+        if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= MAX_RESTARTS:
+            reason = f"Slurm stopped it more than {MAX_RESTARTS} times. Raise sbatch's `time`."
+            write_bytes(file, json.dumps(asdict(Outcome(failure=reason))).encode())
+            return None
         return submitit.helpers.DelayedSubmission(Resumable(), job, file)
 
 
 @dataclass(frozen=True)
-class Task:
+class Slot:
     """One job's place in an array."""
 
     array: str
@@ -82,27 +88,27 @@ class Slurm:
             say(f"{self.live} Slurm jobs go on. The same command picks them up; scancel ends them.")
 
     def _follow(self, jobs: dict[str, Job]) -> Iterator[tuple[Job, Outcome]]:
-        tasks, adopted = self._adopt_or_submit(list(jobs.values()))
+        slots, adopted = self._adopt_or_submit(list(jobs.values()))
         restarts: Counter[str] = Counter()
-        completed: dict[Task, float] = {}
+        completed: dict[Slot, float] = {}
         pause = 1.0
-        while tasks:
-            self.live = len(tasks)
+        while slots:
+            self.live = len(slots)
             time.sleep(pause)
             pause = min(1.1 * pause, 30)
             # Asked first: a job that had ended by then has written all that it will.
             states = self._states(SQUEUE_PATIENCE_SECONDS)
             again = []
-            for key, task in list(tasks.items()):
-                state = states.get(task)
-                outcome = self._outcome(jobs[key], task)
+            for key, slot in list(slots.items()):
+                state = states.get(slot)
+                outcome = self._outcome(jobs[key], slot)
                 if outcome is None and state is not None and state not in ENDED:
                     continue
                 if outcome is None and state == "COMPLETED":
-                    waited = time.monotonic() - completed.setdefault(task, time.monotonic())
+                    waited = time.monotonic() - completed.setdefault(slot, time.monotonic())
                     if waited < FILE_DELAY_SECONDS:
                         continue
-                del tasks[key]
+                del slots[key]
                 # An adopted job may have been left half submitted by the process that died.
                 retry = state in INTERRUPTED or (key in adopted and state == "FAILED")
                 if outcome is None and retry and restarts[key] < MAX_RESTARTS:
@@ -110,32 +116,32 @@ class Slurm:
                     adopted.discard(key)
                     again.append(jobs[key])
                 else:
-                    yield jobs[key], outcome or self._lost(task, state)
+                    yield jobs[key], outcome or self._lost(slot, state)
             if again:
-                tasks |= self._adopt_or_submit(again)[0]
+                slots |= self._adopt_or_submit(again)[0]
         self.live = 0
 
-    def _adopt_or_submit(self, jobs: list[Job]) -> tuple[dict[str, Task], set[str]]:
+    def _adopt_or_submit(self, jobs: list[Job]) -> tuple[dict[str, Slot], set[str]]:
         with self.cache.locked("slurm", "submission"):
-            tasks, wanted = {}, {job.key for job in jobs}
+            slots, wanted = {}, {job.key for job in jobs}
             keys: dict[str, list[str]] = {}
-            for task, state in self._states(0).items():
-                listing = self.folder / task.array / "keys.json"
+            for slot, state in self._states(0).items():
+                listing = self.folder / slot.array / "keys.json"
                 # A job that is winding down has either reported, or been cancelled.
                 if state in ENDED or state == "COMPLETING" or not listing.exists():
                     continue
-                if task.array not in keys:
-                    keys[task.array] = json.loads(listing.read_bytes())
-                if keys[task.array][task.index] in wanted:
-                    tasks[keys[task.array][task.index]] = task
-            adopted = set(tasks)
+                if slot.array not in keys:
+                    keys[slot.array] = json.loads(listing.read_bytes())
+                if keys[slot.array][slot.index] in wanted:
+                    slots[keys[slot.array][slot.index]] = slot
+            adopted = set(slots)
             if adopted:
                 say(f"Picked up {len(adopted)} live Slurm jobs.")
             if new := [job for job in jobs if job.key not in adopted]:
-                tasks |= self._submit(new)
-        return tasks, adopted
+                slots |= self._submit(new)
+        return slots, adopted
 
-    def _submit(self, jobs: list[Job]) -> dict[str, Task]:
+    def _submit(self, jobs: list[Job]) -> dict[str, Slot]:
         array = uuid.uuid4().hex[:16]
         folder = self.folder / array
         write_bytes(folder / "keys.json", json.dumps([job.key for job in jobs]).encode())
@@ -158,9 +164,9 @@ class Slurm:
             raise BadInput(f"sbatch refused the jobs: {str(error).strip()}") from error
         number = sent[0].job_id.partition("_")[0]
         say(f"Submitted {len(jobs)} jobs as Slurm job {number}. Their logs are in {folder}")
-        return {job.key: Task(array, index) for index, job in enumerate(jobs)}
+        return {job.key: Slot(array, index) for index, job in enumerate(jobs)}
 
-    def _states(self, patience: float) -> dict[Task, str]:
+    def _states(self, patience: float) -> dict[Slot, str]:
         """The user's jobs, those that ended in the last minutes too."""
         command = ["squeue", "--me", "--noheader", "--array", "--states=all", "--format=%T %K %j"]
         deadline = time.monotonic() + patience
@@ -173,19 +179,19 @@ class Slurm:
         for line in answer.stdout.splitlines():
             state, index, name = [*line.split(" ", 2), "", ""][:3]
             # submitit sends a single job without an array, and so without an index.
-            states[Task(name.rpartition("-")[2], int(index) if index.isdecimal() else 0)] = state
+            states[Slot(name.rpartition("-")[2], int(index) if index.isdecimal() else 0)] = state
         return states
 
-    def _outcome(self, job: Job, task: Task) -> Outcome | None:
-        file = self.folder / task.array / f"{task.index}.json"
+    def _outcome(self, job: Job, slot: Slot) -> Outcome | None:
+        file = self.folder / slot.array / f"{slot.index}.json"
         if file.exists():
             return Outcome(**json.loads(file.read_bytes()))
         # It may have been stopped between finishing and saying so.
-        return Outcome() if self.cache.find(job.kind, job.key, check_files=False) else None
+        return Outcome() if job.made(self.cache) else None
 
-    def _lost(self, task: Task, state: str | None) -> Outcome:
-        folder = self.folder / task.array
-        logs = [*folder.glob(f"*_{task.index}_0_log.out")] or [*folder.glob("*_0_log.out")][:1]
+    def _lost(self, slot: Slot, state: str | None) -> Outcome:
+        folder = self.folder / slot.array
+        logs = [*folder.glob(f"*_{slot.index}_0_log.out")] or [*folder.glob("*_0_log.out")][:1]
         text = "".join(log.read_text(errors="replace")[-20_000:] for log in logs)
         ending = f"ended as {state}" if state else "left the queue"
         return Outcome(failure=f"Its Slurm job {ending} without a result.", traceback=text)

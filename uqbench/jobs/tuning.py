@@ -2,36 +2,61 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from uqbench import metrics
-from uqbench.cache import Cache
+from uqbench.evaluation import metrics
 from uqbench.jobs.contenders import Contender
-from uqbench.jobs.fitted import Fitted, method_identity
-from uqbench.jobs.trained import WEIGHTS, Networks
-from uqbench.storage import digest
-from uqbench.training import Diverged
+from uqbench.jobs.fitted import Fitted, fit_identity
+from uqbench.jobs.sources.source import Source
+from uqbench.messages.errors import BadInput, Unmet
+from uqbench.store.cache import Cache
+from uqbench.store.files import digest
+from uqbench.training.loop import Diverged
 
 Trial = tuple[dict[str, Any], float, bool]  # the options, the criterion, and whether it won
 
 
-def tune(networks: Networks, contender: Contender, seed: int) -> tuple[Contender, list[Trial]]:
-    """The best candidate for this seed, the first of any that tie, and how each one did."""
-    trials: list[Trial] = []
+class Tuned(NamedTuple):
+    contender: Contender
+    trials: list[Trial]
+    dropped: list[str]
+    """A sentence for the candidates that could not be tried, if there are any."""
+
+
+def tune(source: Source, contender: Contender, seed: int) -> Tuned:
+    """The best candidate for this seed, the first of any that tie, and how each one did.
+
+    A candidate that its method refuses, as when the network is too narrow for it, is dropped. If
+    all are, the method keeps the options that it would have without a grid.
+    """
+    host = None
     if contender.host:
         # The host is tuned for its own score, so `knn@duq` has the very network of `duq`.
-        host, trials = tune(networks, contender.host, seed)
-        contender = contender.model_copy(update={"host": host})
+        host = tune(source, contender.host, seed)
+        contender = contender.model_copy(update={"host": host.contender})
     if not contender.grid:
-        return contender, trials
-    choices = contender.choices()
-    values = [_criterion(networks, contender.choose(choice), seed) for choice in choices]
-    finite = [index for index, value in enumerate(values) if not math.isnan(value)]
+        return host._replace(contender=contender) if host else Tuned(contender, [], [])
+    tried, refusals = [], []
+    for choice in contender.choices():
+        try:
+            tried.append((choice, _criterion(source, contender.choose(choice), seed)))
+        except Unmet:
+            raise
+        except BadInput:
+            refusals.append(", ".join(f"{key} = {value}" for key, value in choice.items()))
+    dropped = []
+    if refusals:
+        which = "; ".join(refusals[:8]) + ("; …" if len(refusals) > 8 else "")
+        rest = "" if tried else ", and so it keeps its default"
+        dropped = [f"Its grid drops {which}, which it refuses on this network and data{rest}."]
+    tried = tried or [({}, _criterion(source, contender.choose({}), seed))]
+    finite = [index for index, (_, value) in enumerate(tried) if not math.isnan(value)]
     if not finite:
-        raise Diverged(f"The loss of all {len(choices)} candidates became NaN or infinite.")
-    best = max(finite, key=values.__getitem__)
-    trials = [(choice, values[index], index == best) for index, choice in enumerate(choices)]
-    return contender.choose(choices[best]), trials
+        raise Diverged(f"The loss of all {len(tried)} candidates became NaN or infinite.")
+    best = max(finite, key=lambda index: tried[index][1])
+    trials = [(*each, index == best) for index, each in enumerate(tried)]
+    return Tuned(contender.choose(tried[best][0]), trials, dropped)
 
 
 def forget_trials(cache: Cache, methods: set[str]) -> None:
@@ -42,17 +67,24 @@ def forget_trials(cache: Cache, methods: set[str]) -> None:
             cache.remove("trials", folder.name)
 
 
-def _criterion(networks: Networks, candidate: Contender, seed: int) -> float:
-    splits = networks.prepared.splits
+def _criterion(source: Source, candidate: Contender, seed: int) -> float:
+    folds = source.folds
+    sizes = [len(fold.prepared.splits["validation"]) for fold in folds]
+    values = [_criterion_of_fold(fold, candidate, seed) for fold in folds]
+    return fmean(values, sizes) if folds[1:] else values[0]
+
+
+def _criterion_of_fold(source: Source, candidate: Contender, seed: int) -> float:
+    splits = source.prepared.splits
     outside = splits["validation_ood"] if candidate.criterion == "auroc" else None
     try:
-        members = range(candidate.create(networks.registry)._host.networks)
-        entries = [networks.obtain(candidate, seed, member) for member in members]
+        members = range(candidate.trained.create(source.registry).networks)
+        networks = [source.network(candidate, seed, member) for member in members]
     except Diverged:
         return math.nan  # a property of the candidate, unlike a lack of memory
 
     def build(folder: Path) -> dict[str, Any]:
-        fitted = Fitted(networks, candidate, seed)
+        fitted = Fitted(source, candidate, seed)
         inside, _ = fitted.predict(splits["validation"])
         if outside is None:
             predicted = inside.log_probabilities.argmax(dim=1).numpy()
@@ -62,8 +94,8 @@ def _criterion(networks: Networks, candidate: Contender, seed: int) -> float:
         return {"title": f"{fitted.title}, a candidate", "method": candidate.name, "value": value}
 
     key = digest(
-        method_identity(networks, candidate),
-        [(entry.folder.name, entry.files[WEIGHTS]) for entry in entries],
+        fit_identity(source, candidate, seed),
+        [(source.key(candidate, seed, m), networks[m].stored) for m in members],
         outside and outside.digest,
     )
-    return networks.cache.obtain("trials", key, build).info["value"]
+    return source.cache.obtain("trials", key, build).info["value"]

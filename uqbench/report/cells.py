@@ -1,18 +1,14 @@
 """A table, in a form that the page, the files and the terminal all print."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from uqbench.evaluation.table import TIMES
 from uqbench.report.text import duration
 from uqbench.report.view import Measure, View
-from uqbench.runs.run import MEAN_AUROC
 
-TITLES = {
-    "accuracy": "Accuracy ↑", "auroc": "AUROC ↑", MEAN_AUROC: "AUROC ↑", "fpr95": "FPR95 ↓",
-    "aupr_in": "AUPR-in ↑", "aupr_out": "AUPR-out ↑", "aurc": "AURC ↓", "ece": "ECE ↓",
-    "nll": "NLL ↓", "brier": "Brier ↓", "train_seconds": "Train", "predict_seconds": "Predict",
-}  # fmt: skip
 MISSING = "–"
 
 
@@ -24,6 +20,9 @@ class Cell:
     interval: str = ""
     remark: str = ""
     best: bool = False
+    deviation: float | None = None
+    beside: str = ""
+    """What follows the number on its line, in a paper's table."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,8 @@ class Table:
     caption: str
     columns: list[Column]
     rows: list[Row]
+    heading: str = "Method"
+    """What the rows' labels are."""
     ranks: bool = True
     """Whether its cells with an interval can be the best."""
 
@@ -67,14 +68,24 @@ class Table:
         ]
 
 
+def explained(caption: str, measures: Iterable[Measure]) -> str:
+    """The caption, and then what the table of metrics has to say of each measure."""
+    notes = dict.fromkeys(metric.note for each in measures if (metric := each.declared))
+    return " ".join(filter(None, [caption, *notes]))
+
+
 def mean_cell(view: View, label: str, measure: Measure, best: bool = False) -> Cell:
     if not (estimate := view.estimate(label, measure)):
         return number_cell(view.mean(label, measure), measure)
-    mean, low, high = estimate.mean, estimate.low, estimate.high
-    return Cell(f"{mean:.3f}", mean, (low, high), f"{low:.3f}–{high:.3f}", best=best)
+    return estimate_cell(estimate.mean, estimate.low, estimate.high, best)
+
+
+def estimate_cell(mean: float, low: float, high: float, best: bool) -> Cell:
+    text = f"{low:z.3f}{' to ' if low < 0 else '–'}{high:z.3f}"
+    return Cell(f"{mean:z.3f}", mean, (low, high), text, best=best)
 
 
 def number_cell(value: float | None, measure: Measure) -> Cell:
     if value is None or math.isnan(value):
         return Cell()
-    return Cell(duration(value) if measure.metric.endswith("_seconds") else f"{value:.3f}", value)
+    return Cell(duration(value) if measure.metric in TIMES else f"{value:.3f}", value)

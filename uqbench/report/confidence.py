@@ -50,6 +50,6 @@ def confidence_table(view: View) -> Table:
     caption = (
         "The share of OoD inputs whose confidence is over halfway from its least possible value "
         "to 1: over 0.5 for a kernel, and over 0.75 for the probability of one class in two. A "
-        "post-hoc method has its classifier's confidence, so judge it by FPR95."
+        "post-hoc method has its classifier's confidence, so judge it by AUROC."
     )
     return Table("confidence", "OoD inputs held with confidence", caption, columns, rows)

@@ -1,4 +1,4 @@
-"""Figures with one curve per method: rejection, ROC and training."""
+"""Figures with one curve per method: rejection, risk, ROC and training."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from uqbench.metrics import accuracy_of_most_certain
-from uqbench.report.sheet import GREY, Cell, Sheet, in_groups, line, logarithmic
+from uqbench.evaluation.metrics import accuracy_of_most_certain
+from uqbench.report.sheet import GREY, PanelSize, Sheet, in_groups, line, logarithmic
 from uqbench.report.styles import Style
-from uqbench.report.text import listed, shortened
+from uqbench.report.text import shortened
 from uqbench.report.view import View
 
 REJECTED = np.linspace(0, 0.99, 199)
@@ -57,15 +57,13 @@ def roc_curve(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
 def rejection(view: View, styles: dict[str, Style]) -> Sheet | None:
     scores = view.scores
     correct = {
-        label: method.correct
-        for label, method in scores.methods.items()
-        if method.correct is not None
+        label: x.inside["correct"] for label, x in scores.methods.items() if "correct" in x.inside
     }
     if not correct:
         return None
     sets = {f"Against {view.ood_title(name)}": scores.outside[name] for name in view.ood}
     sets = sets or {"ID inputs alone": np.array([], int)}
-    groups = in_groups(list(correct))
+    groups = in_groups([label for label in view.ordered if label in correct])
     sheet = _sheet(len(sets), groups, extra=1)
     for title, outside in sets.items():
         pool, wrong = np.concatenate([scores.inside, outside]), np.zeros(len(outside), bool)
@@ -84,7 +82,7 @@ def rejection(view: View, styles: dict[str, Style]) -> Sheet | None:
         floor = min(curve.min() for curve in curves.values())
         margin = max(0.04 * (1 - floor), 0.002)
         for group in groups:
-            axes = sheet.panel(title, "Share rejected", "Accuracy of the rest", listed(group, 9))
+            axes = sheet.panel(title, "Share rejected", "Accuracy of the rest")
             entries = []
             for label, curve in curves.items():
                 mean = curve.mean(axis=0)
@@ -105,10 +103,32 @@ def rejection(view: View, styles: dict[str, Style]) -> Sheet | None:
     return sheet
 
 
+def risk(view: View, styles: dict[str, Style]) -> Sheet | None:
+    scores = view.scores
+    curves = {
+        label: 1
+        - np.mean([*map(rejection_curve, x.uncertainty[:, scores.inside], correct)], axis=0)
+        for label in view.ordered
+        if (correct := (x := scores.methods[label]).inside.get("correct")) is not None
+    }
+    if not curves or not view.ood:  # where it would be the rejection curve again
+        return None
+    groups = in_groups(list(curves))
+    sheet, top = _sheet(1, groups), max(curve[:-10].max() for curve in curves.values())
+    for group in groups:
+        axes = sheet.panel("ID test set", "Share accepted", "Error rate of those")
+        for label in (label for label in curves if label not in group):
+            axes.plot(1 - REJECTED, curves[label], **_CONTEXT)  # type: ignore[arg-type]
+        entries = [(line(axes, 1 - REJECTED, curves[x], styles[x]), x) for x in group]
+        axes.set(xlim=(0, 1), ylim=(-0.02 * top, max(1.05 * top, 0.01)))
+        sheet.legend(axes, entries)
+    return sheet
+
+
 def roc(view: View, styles: dict[str, Style]) -> Sheet | None:
     if not view.ood:
         return None
-    scores, groups = view.scores, in_groups(view.methods)
+    scores, groups = view.scores, in_groups(view.ordered)
     sheet = _sheet(len(view.ood), groups)
     for name in view.ood:
         outside = scores.outside[name]
@@ -120,9 +140,10 @@ def roc(view: View, styles: dict[str, Style]) -> Sheet | None:
         }
         for group in groups:
             title = f"Against {view.ood_title(name)}"
-            axes = sheet.panel(title, "OoD inputs accepted", "ID inputs accepted", listed(group, 9))
+            axes = sheet.panel(title, "OoD inputs accepted", "ID inputs accepted")
             axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.5)
             axes.axhline(0.95, color=GREY, linewidth=0.5)
+            axes.axvline(0.05, color=GREY, linewidth=0.5)
             for label in curves:
                 if label not in group:
                     axes.plot(*curves[label], **_CONTEXT)  # type: ignore[arg-type]
@@ -144,10 +165,10 @@ def training(view: View, styles: dict[str, Style]) -> Sheet | None:
     if not panels:
         return None
     rows_needed = max(-(-len(group) // 2) for _, group, _ in panels)
-    sheet = Sheet(len(panels), Cell(height=2.4, left=0.62, legend_rows=rows_needed))
+    sheet = Sheet(len(panels), PanelSize(height=2.4, left=0.62, legend_rows=rows_needed))
     for quantity, group, values in panels:
         title = quantity.replace("_", " ").capitalize()
-        axes = sheet.panel(title, "Epoch", about=listed([labels[0] for labels, _ in group], 9))
+        axes = sheet.panel(title, "Epoch")
         entries = []
         for (first, *others), curve in group:
             style, epochs = styles[first], curve.index
@@ -178,4 +199,4 @@ def _sheet(sets: int, groups: list[Sequence[str]], extra: int = 0) -> Sheet:
     """With a row for each OoD set, if its methods take several panels."""
     columns = len(groups) if 1 < len(groups) <= 4 else 3
     legend_rows = -(-(len(groups[0]) + extra) // 2)
-    return Sheet(sets * len(groups), Cell(legend_rows=legend_rows, columns=columns))
+    return Sheet(sets * len(groups), PanelSize(legend_rows=legend_rows, columns=columns))

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import entr
 
-from uqbench.metrics import calibration_bins, threshold95
-from uqbench.report.sheet import GREY, Cell, Sheet, logarithmic
+from uqbench.evaluation.metrics import calibration_bins, threshold95
+from uqbench.report.sheet import GREY, PanelSize, Sheet, logarithmic
 from uqbench.report.styles import Style
 from uqbench.report.text import shortened
 from uqbench.report.view import Measure, View
@@ -17,12 +17,12 @@ def histograms(view: View, styles: dict[str, Style]) -> Sheet:
     scores = view.scores
     sets = [(f"{view.record.train} (ID)", scores.inside)]
     sets += [(view.ood_title(name), scores.outside[name]) for name in view.ood]
-    cell = Cell(2.6, 0.85 + 0.52 * len(sets), left=0.2, right=0.2, columns=4)
+    cell = PanelSize(2.6, 0.85 + 0.52 * len(sets), left=0.2, right=0.2, columns=4)
     sheet = Sheet(len(scores.methods), cell)
     for label, method in scores.methods.items():
         sides = [method.uncertainty[0, positions].astype(float) for _, positions in sets]
         edges, is_log = bin_edges(sides)
-        axes = sheet.panel(label, "Uncertainty", about="Histograms of ID and OoD scores.")
+        axes = sheet.panel(label, "Uncertainty")
         if is_log:
             logarithmic(axes, "x", edges[0], edges[-1])
         else:
@@ -71,30 +71,17 @@ def _counts(scores: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def reliability(view: View, styles: dict[str, Style]) -> Sheet | None:
-    scores, losses = view.scores, view.run.rows("losses", view.name)
-    labels = [label for label in view.methods if view.values(label, Measure("ece"))]
-    labels = [label for label in labels if scores.methods[label].correct is not None]
-    if not labels:
+    needed = {"probability", "correct"}
+    methods = {label: x.inside for label, x in view.scores.methods.items() if needed <= {*x.inside}}
+    if not methods:
         return None
-    jobs = losses.groupby(["method", "seed"], observed=True).indices
-    index = scores.inputs["index"].to_numpy()[scores.inside]
-    sheet = Sheet(len(labels), Cell(2.6, 2.5, left=0.52, columns=4))
-    for label in labels:
-        method = scores.methods[label]
-        assert method.correct is not None
-        counts, confidences, hits = np.sum(
-            [
-                calibration_bins(
-                    losses.iloc[jobs[label, seed]].set_index("index")["probability"].loc[index],
-                    right,
-                )
-                for seed, right in zip(method.seeds, method.correct, strict=True)
-                if seed in view.values(label, Measure("ece"))
-            ],
-            axis=0,
+    sheet = Sheet(len(methods), PanelSize(2.6, 2.5, left=0.52, columns=4))
+    for label, columns in methods.items():
+        counts, confidences, hits = calibration_bins(
+            columns["probability"].ravel(), columns["correct"].ravel()
         )
         error = f"ECE {view.mean(label, Measure('ece')):.3f}"
-        axes = sheet.panel(label, "Probability of the prediction", "Accuracy", error)
+        axes = sheet.panel(label, "Probability of the prediction", "Accuracy")
         edges = np.linspace(0, 1, len(counts) + 1)
         axes.stairs(counts / counts.sum(), edges, fill=True, color="#dde1e5", linewidth=0)
         axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)

@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from uqbench.report.text import counted, duration, listed, signed
+from uqbench.evaluation.statistics import MOST_SEEDS
+from uqbench.report.text import counted, duration, listed
 from uqbench.report.view import ACCURACY, PREDICT_SECONDS, TRAIN_SECONDS, Measure, View
 from uqbench.runs.record import Problem, RunRecord
-from uqbench.runs.run import MEAN_AUROC
-from uqbench.statistics import MOST_SEEDS
 
 _KINDS = {"skipped": "Skipped", "failed": "Failed", "chance": "At chance", "warning": "Warning"}
 
@@ -19,22 +18,30 @@ class Notice:
 
 
 def findings(view: View) -> list[str]:
+    """The first sentence is the answer, and the others qualify it."""
     measure = view.headline
     if not (ranking := view.ranking(measure)):
         return ["No method has results that can be ranked."]
     leader = ranking[0]
     estimate = view.estimate(leader, measure)
-    figure = f"{estimate.mean:.3f} (95% interval {estimate.low:.3f}–{estimate.high:.3f})"
-    verb = "leads" if ranking[1:] else "is the only method ranked"
-    ties = view.best(measure)[1:]
-    doubt = f", but {listed(ties)} cannot be told from it" if ties else ""
-    sentences = [f"{leader} {verb} in {measure_name(view, measure)}, with {figure}{doubt}."]
+    ties, figure = view.best(measure)[1:], f"{measure_name(view, measure)}, {estimate.mean:.3f}"
+    single = max(len(view.seeds[label]) for label in ranking) == 1
+    scope = ("On this classifier, " if view.given else "With one seed, ") if single else ""
+    if not ranking[1:]:
+        answer = f"{leader} is the only method ranked in {figure}"
+    elif ties:
+        answer = (
+            f"{scope}{leader} has the highest {figure}, but {listed(ties)} could be the best too"
+        )
+    else:
+        answer = f"{scope}{leader} is the best, with the highest {figure}"
+    sentences = [f"{answer}.", f"Its 95% interval is {estimate.low:.3f}–{estimate.high:.3f}."]
     if auxiliary := view.record.methods[leader].auxiliary:
         sentences.append(f"It also trained on outliers from {auxiliary}.")
     if measure != ACCURACY and estimate.low <= 0.5:
         sentences.append("Its AUROC is not clearly better than guessing.")
     sentences += _verdict(view, ranking, measure)
-    if measure.metric == MEAN_AUROC:
+    if measure.is_mean:
         sentences += [
             f"Against {name} alone, {first} has the highest AUROC."
             for name in view.averages["all"]
@@ -44,7 +51,7 @@ def findings(view: View) -> list[str]:
 
 
 def measure_name(view: View, measure: Measure) -> str:
-    if measure.metric == MEAN_AUROC:
+    if measure.is_mean:
         return f"mean AUROC over {counted(len(view.averages[measure.ood]), 'OoD set')}"
     return "accuracy" if measure == ACCURACY else f"AUROC against {measure.ood}"
 
@@ -54,44 +61,52 @@ def _verdict(view: View, ranking: list[str], measure: Measure) -> list[str]:
     single = [label for label in ranking if len(view.seeds[label]) == 1]
     ties = view.best(measure)[1:]
     sentences = []
-    if single:
-        who = "" if single == ranking else f" for {listed(single)}"
+    if single and ties:
+        unit = "classifier" if view.given else "seed"
         sentences.append(
-            f"With one seed{who}, intervals cover the test sets only, and no winner across "
-            "trainings can be named. That takes about 5 seeds, or more for a small gap."
+            f"The test sets are too small to settle that, and more {view.repeats} would not help. "
+            f"With one {unit}, intervals cover the test sets only."
+            if single == ranking
+            else f"With one {unit} for {listed(single)}, intervals there cover the test sets only."
+        )
+    elif single:
+        who = "" if single == ranking else f" for {listed(single)}"
+        unit, across = ("classifier", "classifiers") if view.given else ("seed", "trainings")
+        sentences.append(
+            f"With one {unit}{who}, intervals cover the test sets only, and no winner across "
+            f"{across} can be named. That takes about 5 {view.repeats}, or more for a small gap."
         )
     elif ties:
         sentences.append("The lead is not established.")
     if others and not ties:
         gap = view.difference(leader, others[0], measure)
-        by = f"{gap.difference:.3f} ({signed(gap.low)} to {signed(gap.high)})"
-        opening = f"Among these trained models, {leader}" if single else "The lead is real: it"
+        models = "On the given weights" if view.given else "Among these trained models"
+        opening = f"{models}, {leader}" if single else "The lead is real: it"
         closest = f"every other method, and the closest, {others[0]}," if others[1:] else others[0]
-        sentences.append(f"{opening} beats {closest} by {by}.")
-    needs = {other: view.difference(leader, other, measure).seeds_needed for other in ties}
+        sentences.append(f"{opening} beats {closest} by {gap.difference:.3f}.")
+    needs = {other: view.difference(other, leader, measure).seeds_needed for other in ties}
     if within_reach := [other for other in ties if math.isfinite(needs[other])]:
         seeds = max(needs[other] for other in within_reach)
         whom = "" if within_reach == ties else f" against {listed(within_reach)}"
-        sentences.append(f"About {seeds:.0f} seeds would settle it{whom}.")
+        sentences.append(f"About {seeds:.0f} {view.repeats} would settle it{whom}.")
     if beyond := [other for other in ties if math.isinf(needs[other])]:
         whom = "" if beyond == ties else f" to {listed(beyond)}"
         sentences.append(
-            f"The gap{whom} is so small that settling it would take over {MOST_SEEDS} seeds or "
-            "larger test sets."
+            f"The gap{whom} is so small that settling it would take over {MOST_SEEDS} "
+            f"{view.repeats}, or larger test sets."
         )
     return sentences
 
 
 def _price(view: View, leader: str, ranking: list[str], measure: Measure) -> list[str]:
     sentences, costs = [], []
-    for cost, purpose in ((TRAIN_SECONDS, "train"), (PREDICT_SECONDS, "score the ID test set")):
+    preparing = "fit" if view.given else "train"
+    for cost, purpose in ((TRAIN_SECONDS, preparing), (PREDICT_SECONDS, "score the ID test set")):
         if (own := view.mean(leader, cost)) is None:
             continue
         least = min(seconds for label in ranking if (seconds := view.mean(label, cost)) is not None)
-        ratio = f" ({own / least:.1f}× the cheapest)" if least and ranking[1:] else ""
-        if ranking[1:] and own == least:
-            ratio = " (the cheapest)"
-        costs.append(f"{duration(own)} to {purpose}{ratio}")
+        rival = "the quickest" if own == least else f"the quickest takes {duration(least)}"
+        costs.append(f"{duration(own)} to {purpose}" + (f" ({rival})" if ranking[1:] else ""))
     sentences.append(f"{leader} takes {listed(costs)}." if costs else "Its cost was not measured.")
     accurate = view.ranking(ACCURACY)
     if measure != ACCURACY and leader in accurate[1:] and leader not in view.best(ACCURACY):
@@ -147,10 +162,12 @@ def _notices(problems: list[Problem], named: bool = False) -> list[Notice]:
 def description(view: View) -> str:
     record = view.record
     counts = sorted({len(seeds) for seeds in view.seeds.values()}) or [0]
-    seeds = (f"{counts[0]} to " if counts[1:] else "") + counted(counts[-1], "seed")
+    seeds = (f"{counts[0]} to " if counts[1:] else "") + counted(
+        counts[-1], "given classifier" if view.given else "seed"
+    )
     sizes = [
         f"{record.splits[split].count:,} {word}"
-        for split, word in (("train", "training"), ("test", "test"))
+        for split, word in (("train", "fitting" if view.given else "training"), ("test", "test"))
         if split in record.splits
     ]
     sets = [f"{name} ({record.ood[name].count:,})" for name in view.ood]
@@ -159,7 +176,11 @@ def description(view: View) -> str:
         f"{record.train}: {len(record.classes):,} classes, {listed(sizes)} inputs.",
         f"OoD: {listed(sets, 20)}." if sets else "",
         f"Classes held out: {listed(record.held_out, 12)}." if record.held_out else "",
-        f"Network: {record.backbone}. {seeds}.",
+        f"Cross-fitted, on the {record.splits['validation'].count:,} validation inputs too."
+        if any(method.cross_fitted for method in record.methods.values())
+        else "",
+        f"Network: {record.backbone}." if record.backbone else "",
+        f"{seeds}{', numbered as seeds' if view.given and counts[-1] > 1 else ''}.",
         f"Training was cut short: at most {counted(steps, 'step')}." if steps else "",
     ]
     return " ".join(filter(None, parts))

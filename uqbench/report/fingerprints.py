@@ -8,12 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from uqbench.storage import digest, file_digest
+from uqbench.store.files import digest, file_digest
 
-_SOURCES = (
-    "report/*.py", "report/templates/*", "runs/*.py", "metrics.py", "influence.py",
-    "statistics.py", "spreadsheet.py",
-)  # fmt: skip
+_SOURCES = ("report/*.py", "report/templates/*", "runs/*.py", "evaluation/*.py", "store/*.py")
 
 
 @cache

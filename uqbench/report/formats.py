@@ -6,7 +6,7 @@ import pandas as pd
 
 from uqbench.report.cells import MISSING, Cell, Column, Row, Table
 from uqbench.report.text import latex, markdown
-from uqbench.spreadsheet import as_text
+from uqbench.store.spreadsheet import as_text
 
 
 def csv_of_frame(table: pd.DataFrame) -> bytes:
@@ -19,8 +19,14 @@ def csv_of_frame(table: pd.DataFrame) -> bytes:
 
 
 def csv_of_table(table: Table) -> bytes:
+    return csv_of_frame(frame_of_table(table))
+
+
+def frame_of_table(table: Table) -> pd.DataFrame:
     """Numbers in full, with the interval and the bold of a cell in columns of their own."""
-    columns: dict[str, Sequence[object]] = {"method": [row.label for row in table.rows]}
+    columns: dict[str, Sequence[object]] = {
+        table.heading.lower(): [row.label for row in table.rows]
+    }
     for position, column in enumerate(table.columns):
         cells = [row.cells[position] for row in table.rows]
         texts = ["" if cell.text == MISSING else cell.text for cell in cells]
@@ -28,13 +34,15 @@ def csv_of_table(table: Table) -> bytes:
         if any(cell.bounds for cell in cells):
             columns[f"{column.name} low"] = [cell.bounds and cell.bounds[0] for cell in cells]
             columns[f"{column.name} high"] = [cell.bounds and cell.bounds[1] for cell in cells]
-            if table.ranks:
-                columns[f"{column.name} best"] = [cell.best for cell in cells]
+        if any(cell.deviation is not None for cell in cells):
+            columns[f"{column.name} deviation"] = [cell.deviation for cell in cells]
+        if table.ranks and any(cell.bounds or cell.beside for cell in cells):
+            columns[f"{column.name} best"] = [cell.best for cell in cells]
         if any(cell.remark for cell in cells):
             columns[f"{column.name} verdict"] = [cell.remark for cell in cells]
     if any(row.tags for row in table.rows):
         columns["remarks"] = ["; ".join(row.tags) for row in table.rows]
-    return csv_of_frame(pd.DataFrame(columns))
+    return pd.DataFrame(columns)
 
 
 def markdown_of_table(table: Table) -> str:
@@ -45,11 +53,11 @@ def markdown_of_table(table: Table) -> str:
     def entry(cell: Cell) -> str:
         number = cell.value is not None
         text = cell.text if number else markdown(cell.text)
-        interval = f"({cell.interval})" if cell.interval else ""
+        interval = f"({cell.interval})" if cell.interval else cell.beside
         return " ".join(filter(None, [f"**{text}**" if cell.best else text, interval, cell.remark]))
 
     lines = [
-        ["Method", *map(heading, table.columns)],
+        [table.heading, *map(heading, table.columns)],
         [":--", *("--:" if column.numeric else ":--" for column in table.columns)],
         *([markdown(_name(row)), *map(entry, row.cells)] for row in table.rows),
     ]
@@ -77,11 +85,20 @@ def latex_of_table(table: Table) -> str:
             rules += [rf"\cmidrule(lr){{{start}-{start + width - 1}}}"] if text else []
             start += width
         lines += [line(cells), " ".join(rules)]
-    lines += [line(["Method", *(latex(column.title) for column in table.columns)]), r"\midrule"]
+    lines += [
+        line([table.heading, *(latex(column.title) for column in table.columns)]),
+        r"\midrule",
+    ]
     for row in table.rows:
         texts = [
             rf"\textbf{{{latex(cell.text)}}}" if cell.best else latex(cell.text)
             for cell in row.cells
+        ]
+        texts = [
+            rf"{text}\,{{\scriptsize {latex(cell.beside).replace('$ ', '$')}}}"
+            if cell.beside
+            else text
+            for text, cell in zip(texts, row.cells, strict=True)
         ]
         lines.append(line([latex(_name(row)), *texts]))
         for small in ([cell.interval for cell in row.cells], [cell.remark for cell in row.cells]):

@@ -1,15 +1,13 @@
-"""The pictures inside the page: panels cut from the figures, and the inputs at the extremes."""
+"""The pictures inside the page: the figures, and the inputs at the extremes."""
 
 import base64
 import io
-import json
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from PIL import Image
 
-from uqbench.report.captions import PANELS_KEY
 from uqbench.report.view import View
 from uqbench.runs.run import THUMBNAILS_PER_SET
 
@@ -25,24 +23,11 @@ class Picture:
     height: int = 0
 
 
-@dataclass(frozen=True)
-class Panels:
-    columns: int
-    pictures: list[Picture]
-    footers: list[Picture]
-
-
-def panels_of(png: bytes) -> Panels:
+def embedded(png: bytes, about: str) -> Picture:
     with Image.open(io.BytesIO(png), formats=["PNG"]) as image:
-        described = json.loads(image.info[PANELS_KEY])
-        whole = image.convert("RGB")
-    panels = Panels(int(described["columns"]), [], [])
-    for each in described["boxes"]:
-        # A palette takes a third of the bytes.
-        panel = whole.crop(each["box"]).quantize(256, Image.Quantize.MAXCOVERAGE)
-        picture = Picture(_address(panel, "png"), each["about"], *panel.size)
-        (panels.footers if each["footer"] else panels.pictures).append(picture)
-    return panels
+        return Picture(
+            f"data:image/png;base64,{base64.b64encode(png).decode()}", about, *image.size
+        )
 
 
 def extremes(view: View) -> dict[str, dict[str, list[Picture]]]:

@@ -1,17 +1,17 @@
 """Pictures of a plane for each method and seed: uncertainty over 2-D inputs, and features."""
 
+import matplotlib
 import numpy as np
 import pandas as pd
-import seaborn as sns
 
-from uqbench.metrics import placements, threshold95
-from uqbench.report.captions import MAP_SEEDS
+from uqbench.evaluation.metrics import placements
 from uqbench.report.confidence import confident_shares
-from uqbench.report.sheet import Cell, Sheet
+from uqbench.report.sheet import PanelSize, Sheet
 from uqbench.report.styles import Style
 from uqbench.report.text import shortened
 from uqbench.report.view import ACCURACY, Measure, View
 
+MAP_SEEDS = 5
 _SHARES = (0.5, 0.8, 0.95, 0.99, 1.0)
 """The colour changes where a point is more uncertain than this share of the ID test inputs."""
 _MOST_POINTS = 300
@@ -24,9 +24,9 @@ def uncertainty(view: View, styles: dict[str, Style]) -> Sheet | None:
     panels, columns = _panels(view, view.run.rows("maps", view.name))
     if not panels:
         return None
-    cell = Cell(2.3, 2.75, left=0.1, right=0.1, top=0.3, bottom=0.42, columns=columns)
+    cell = PanelSize(2.3, 2.75, left=0.1, right=0.1, top=0.3, bottom=0.42, columns=columns)
     sheet = Sheet(len(panels), cell, footer=0.62)
-    shades = sns.color_palette("cividis", as_cmap=True)([1.0, 0.86, 0.7, 0.42, 0.24, 0.0])
+    shades = matplotlib.colormaps["cividis"]([1.0, 0.86, 0.7, 0.42, 0.24, 0.0])
     points = view.run.rows("points", view.name)
     points = points.iloc[np.random.default_rng(0).permutation(len(points))[:_MOST_POINTS]]
     numbers = {label: _numbers(view, label) for label in view.methods}
@@ -34,9 +34,7 @@ def uncertainty(view: View, styles: dict[str, Style]) -> Sheet | None:
         grid = rows.pivot(index="y", columns="x", values="uncertainty")
         method = view.scores.methods[label]
         inside = np.sort(method.uncertainty[method.seeds.index(seed), view.scores.inside])
-        accepted = (grid.to_numpy() <= threshold95(inside)).mean()
-        about = f"Uncertainty map, of which {accepted:.0%} is accepted. {numbers[label][seed]}"
-        axes = sheet.panel(title, numbers[label][seed], about=about)
+        axes = sheet.panel(title, numbers[label][seed])
         # Ranks keep the order, and interpolate well where scores span many powers of ten.
         pooled = np.sort(np.concatenate([grid.to_numpy().ravel(), inside]))
         field = placements(grid.to_numpy(), pooled)
@@ -49,8 +47,8 @@ def uncertainty(view: View, styles: dict[str, Style]) -> Sheet | None:
             axes.plot(own["x"], own["y"], "o", color=_class_colour(number), ms=1.1, mew=0)
         axes.set(xticks=[], yticks=[])
         axes.set(xlim=grid.columns[[0, -1]], ylim=grid.index[[0, -1]])
-        sns.despine(ax=axes, left=True, bottom=True)
-    key = sheet.footer("Colour scale, from certain (bright) to uncertain (dark).", 3.6)
+        axes.spines[:].set_visible(False)
+    key = sheet.footer(3.2)
     key.bar(np.arange(len(shades)), 1, 1, align="edge", color=shades, linewidth=0)
     key.set_xticks(range(len(_SHARES) + 1), [f"{share:.0%}" for share in (0, *_SHARES)])
     key.set(xlim=(0, len(shades)), ylim=(0, 1), yticks=[])
@@ -64,12 +62,12 @@ def features(view: View, styles: dict[str, Style]) -> Sheet | None:
     panels, columns = _panels(view, table)
     if not panels:
         return None
-    cell = Cell(2.3, 2.6, left=0.1, right=0.1, top=0.3, bottom=0.27, columns=columns)
+    cell = PanelSize(2.3, 2.6, left=0.1, right=0.1, top=0.3, bottom=0.27, columns=columns)
     sheet = Sheet(len(panels), cell)
     for _, _, title, rows in panels:
         outside = rows[rows["is_ood"]]
         apart = f"OoD distance {outside['distance'].median():.2f}"
-        axes = sheet.panel(title, apart, about=f"Features of ID and OoD inputs. {apart}")
+        axes = sheet.panel(title, apart)
         axes.plot(outside["x"], outside["y"], "x", color="#e69f00", ms=2.6, mew=0.5)
         for number, own in rows[~rows["is_ood"]].groupby("label"):
             axes.plot(own["x"], own["y"], "o", color=_class_colour(number), ms=1.6, mew=0)
@@ -102,8 +100,9 @@ def _panels(
 
 def _numbers(view: View, label: str) -> dict[int, str]:
     """By seed, the two lines under a map."""
-    ood = next(iter(view.record.ood))
     accuracy = view.values(label, ACCURACY)
+    if (ood := next(iter(view.record.ood), None)) is None:
+        return {seed: f"Accuracy {value:.3f}" for seed, value in accuracy.items()}
     auroc, accepted = (view.values(label, Measure(metric, ood)) for metric in ("auroc", "fpr95"))
     return {
         seed: f"Accuracy {accuracy[seed]:.3f}, AUROC {auroc[seed]:.3f}\n"

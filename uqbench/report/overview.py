@@ -1,24 +1,27 @@
 """Figures with one marker per method: AUROC with its seeds, and quality against cost."""
 
-from uqbench.report.sheet import GREY, Cell, Sheet, logarithmic
+from uqbench.evaluation.table import MEAN
+from uqbench.report.sheet import GREY, PanelSize, Sheet, logarithmic
 from uqbench.report.styles import Style
-from uqbench.report.text import listed, shortened
+from uqbench.report.text import shortened
 from uqbench.report.view import PREDICT_SECONDS, TRAIN_SECONDS, Measure, View
 
-_QUALITY = {"accuracy": "Accuracy", "auroc": "AUROC", "mean_auroc": "Mean AUROC"}
+_CHARACTER = 0.066
+"""The width of one in a tick's label, in inches."""
 
 
 def auroc(view: View, styles: dict[str, Style]) -> Sheet | None:
     if not view.ood:
         return None
-    names = [shortened(label, 20) + "*" * (label in view.unranked) for label in view.methods]
-    left = 0.25 + 0.066 * max(map(len, names))
-    sheet = Sheet(len(view.ood), Cell(height=0.95 + 0.22 * len(names), left=left))
-    for name in view.ood:
-        measure = Measure("auroc", name)
+    names = [shortened(label, 20) + "*" * (label in view.unranked) for label in view.ordered]
+    left = 0.25 + _CHARACTER * max(map(len, names))
+    panels = {Measure("auroc", name): view.ood_title(name) for name in view.ood}
+    panels |= {Measure(MEAN + "auroc", group): f"Mean of {group} sets" for group in view.averages}
+    sheet = Sheet(len(panels), PanelSize(height=0.95 + 0.22 * len(names), left=left))
+    for measure, title in panels.items():
         caption = "AUROC (*not ranked)" if view.unranked.keys() & view.methods else "AUROC"
-        axes = sheet.panel(view.ood_title(name), caption, about="AUROC of each method.")
-        for row, label in enumerate(view.methods):
+        axes = sheet.panel(title, caption)
+        for row, label in enumerate(view.ordered):
             estimate, style = view.estimate(label, measure), styles[label]
             axes.plot(
                 [estimate.low, estimate.high], [row, row], color=style.colour, lw=2, alpha=0.6
@@ -36,9 +39,9 @@ def auroc(view: View, styles: dict[str, Style]) -> Sheet | None:
 
 def cost(view: View, styles: dict[str, Style]) -> Sheet | None:
     measure = view.headline
-    panels = {}
+    quality, panels = "Mean " * measure.is_mean + measure.title, {}
     for title, seconds in (
-        ("Training", TRAIN_SECONDS),
+        ("Fitting" if view.given else "Training", TRAIN_SECONDS),
         ("Scoring the ID test set", PREDICT_SECONDS),
     ):
         times = {
@@ -50,9 +53,11 @@ def cost(view: View, styles: dict[str, Style]) -> Sheet | None:
             panels[title] = times
     if not panels:
         return None
-    sheet = Sheet(len(panels), Cell(left=0.66, legend_rows=-(-max(map(len, panels.values())) // 2)))
+    sheet = Sheet(
+        len(panels), PanelSize(left=0.66, legend_rows=-(-max(map(len, panels.values())) // 2))
+    )
     for title, times in panels.items():
-        axes = sheet.panel(title, "Seconds", _QUALITY[measure.metric], listed(list(times), 20))
+        axes = sheet.panel(title, "Seconds", quality)
         entries = []
         for label, time in times.items():
             estimate, style = view.estimate(label, measure), styles[label]

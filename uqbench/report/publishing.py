@@ -1,28 +1,34 @@
 """Writes a run's folder, redoing only what has changed."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from uqbench.errors import BadInput
-from uqbench.report import fingerprints, pages
+from uqbench.messages.errors import BadInput
+from uqbench.report import figures, fingerprints, pages
 from uqbench.report.formats import csv_of_frame, csv_of_table, latex_of_table, markdown_of_table
 from uqbench.report.styles import Style, styles_of
 from uqbench.report.tables import tables_of
 from uqbench.report.view import View
 from uqbench.runs import layout
-from uqbench.runs.analysis import DIFFERENCE_COLUMNS, ESTIMATE_COLUMNS
+from uqbench.runs.analysis import STATISTICS
 from uqbench.runs.folder import read_statistics, write_table
 from uqbench.runs.run import COLUMNS, Run, stacked
+from uqbench.runs.shift import SHIFT_COLUMNS
 from uqbench.runs.staging import Update, updating
-from uqbench.storage import digest
+from uqbench.store.files import digest
 
 
-def publish(run: Run, folder: Path) -> None:
-    """Replace the run and report in `folder`, whole or not at all. Call it inside `claim`."""
+def publish(run: Run, folder: Path, summarise: Callable[[Run], None] | None = None) -> None:
+    """Replace the run and report in `folder`, whole or not at all. Call it inside `claim`.
+
+    `summarise` gets the run as soon as its statistics are known, since drawing takes far longer.
+    """
     with updating(folder) as update:
         made = _Made(update)
         contents = _write_outputs(run, made)
         _write_statistics(run, made, contents)
+        if summarise:
+            summarise(run)
         styles = styles_of(run.record)
         for benchmark, content in contents.items():
             _write_benchmark(run, benchmark, made, content, styles)
@@ -65,6 +71,9 @@ def _write_outputs(run: Run, made: _Made) -> dict[str, str]:
             with made.update.writing(name) as path:
                 write_table(getattr(run, table).reindex(columns=columns), path)
     made.update.write("results.csv", csv_of_frame(run.results.reindex(columns=COLUMNS["results"])))
+    if len(run.shift):
+        shift = run.shift[SHIFT_COLUMNS].astype({"severity": "Int64"})
+        made.update.write(layout.SHIFT, csv_of_frame(shift))
     return {
         name: digest(
             parts[name],
@@ -86,7 +95,7 @@ def _write_statistics(run: Run, made: _Made, contents: dict[str, str]) -> None:
     for name, content in contents.items():
         if made.unchanged(f"statistics of {name}", content) and name in stored:
             run.statistics[name] = stored[name]
-    for table, columns in (("estimates", ESTIMATE_COLUMNS), ("differences", DIFFERENCE_COLUMNS)):
+    for table, columns in STATISTICS.items():
         name = layout.parquet_name(table)
         if not made.kept(name, digest(list(contents.values())), [name]):
             parts = [getattr(run.statistics_of(benchmark), table) for benchmark in contents]
@@ -94,16 +103,15 @@ def _write_statistics(run: Run, made: _Made, contents: dict[str, str]) -> None:
                 write_table(stacked(parts, columns), path)
     update.write("intervals.csv", csv_of_frame(run.intervals))
     update.write("comparisons.csv", csv_of_frame(run.comparisons))
+    update.write("leaders.csv", csv_of_frame(run.leaders))
 
 
 def _write_benchmark(
     run: Run, benchmark: str, made: _Made, content: str, styles: dict[str, Style]
 ) -> None:
     update, slug = made.update, layout.slug(benchmark)
-    stems = {f"figures/{slug}-{kind}" for kind in layout.FIGURES}
-    stems |= {f"tables/{slug}-{kind}" for kind in layout.TABLES}
     before = update.previous.files if update.previous else {}
-    names = [name for name in before if name.rpartition(".")[0] in stems]
+    names = [x for x in before if x.rpartition("-")[0] in (f"figures/{slug}", f"tables/{slug}")]
     looks = [repr(styles[label]) for label in run.record.benchmarks[benchmark].methods]
     if made.kept(f"report of {benchmark}", digest(content, looks), names):
         return
@@ -113,8 +121,5 @@ def _write_benchmark(
         update.write(f"{stem}.csv", csv_of_table(table))
         update.write(f"{stem}.md", markdown_of_table(table).encode())
         update.write(f"{stem}.tex", latex_of_table(table).encode())
-
-    from uqbench.report.figures import draw  # seaborn takes seconds to import
-
-    for name, image in draw(view, styles):
+    for name, image in figures.draw(view, styles):
         update.write(f"figures/{slug}-{name}", image)

@@ -1,18 +1,24 @@
 """The table of a suite's reference figures, beside the run's own."""
 
-from uqbench.report.cells import TITLES, Cell, Column, Row, Table, mean_cell, number_cell
-from uqbench.report.text import signed
+from uqbench.evaluation.table import GROUPS
+from uqbench.report.cells import Cell, Column, Row, Table, explained, mean_cell, number_cell
+from uqbench.report.text import listed, signed
 from uqbench.report.view import Measure, View
+from uqbench.runs.analysis import sets_of
 
 
 def reference_table(view: View) -> Table:
-    rows = []
+    rows, measures = [], []
     for each in view.record.references:
-        measure = Measure(each.metric, each.ood)
-        ours, name = mean_cell(view, each.method, measure), TITLES[each.metric]
+        measure, against = Measure(each.metric, each.ood), view.ood_title(each.ood)
+        if each.ood in GROUPS and each.ood not in view.record.ood:
+            measure = view.over(each.metric, each.ood) or measure
+            against = f"{each.ood} sets ({listed(sets_of(view.record, each.ood), 8) or 'none'})"
+        measures.append(measure)
+        ours = mean_cell(view, each.method, measure)
         gap = None if ours.value is None else ours.value - each.value
         cells = [
-            Cell(f"{name} against {view.ood_title(each.ood)}" if each.ood else name),
+            Cell(f"{measure.title} against {against}" if each.ood else measure.title),
             ours,
             number_cell(each.value, measure),
             Cell() if gap is None else Cell(signed(gap), gap),
@@ -28,5 +34,5 @@ def reference_table(view: View) -> Table:
     ]
     notes = dict.fromkeys(f"{x.source}: {x.note}" for x in view.record.references if x.note)
     caption = "This run minus figures that were measured elsewhere, and have errors of their own."
-    caption = " ".join([caption, *notes])
+    caption = " ".join([explained(caption, measures), *notes])
     return Table("references", "Reference figures", caption, columns, rows, ranks=False)

@@ -1,13 +1,9 @@
-"""A figure made of equal panels, each whole in itself.
-
-The files show the panels side by side. The PNG also lists where each one is, so that the page
-can cut them out and stack them on a narrow screen.
-"""
+"""A figure made of equal panels, each whole in itself."""
 
 import io
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from matplotlib.artist import Artist
@@ -16,15 +12,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from uqbench.report.captions import PANELS_KEY
 from uqbench.report.styles import CURVES_PER_PANEL, Style
-from uqbench.report.text import printable, shortened
+from uqbench.report.text import shortened
 
 DPI = 200
 LEGEND_ROW = 0.165
 """In inches, like every length here."""
-_DIGIT = 0.067
-"""The width of one in a tick's label."""
+_EDGE = 0.2
+"""Room beside the outer panels for the label of a tick at the very end of an axis."""
 GREY = "#59616b"
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
@@ -32,7 +27,7 @@ Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Cell:
+class PanelSize:
     """A panel's size, and the margins around its axes. Fixed, as measuring text is slow."""
 
     width: float = 3.5
@@ -45,40 +40,41 @@ class Cell:
     columns: int = 3
 
 
+class _Displayed(Figure):
+    """A notebook shows a plain Figure only once pyplot has drawn one."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=120)
+        return buffer.getvalue()
+
+
 class Sheet:
-    def __init__(self, count: int, cell: Cell, footer: float = 0) -> None:
+    def __init__(self, count: int, cell: PanelSize, footer: float = 0) -> None:
         self.cell, self._footer = cell, footer
         rows = -(-count // cell.columns)
         self._columns = -(-count // rows)
         self._legend = cell.legend_rows * LEGEND_ROW + (0.08 if cell.legend_rows else 0)
         self._height = cell.height + self._legend
-        size = (self._columns * cell.width, rows * self._height + footer)
-        self.figure = Figure(figsize=size, dpi=DPI)
-        self._boxes: list[dict[str, Any]] = []
-        self._panels: list[Axes] = []
+        size = (self._columns * cell.width + 2 * _EDGE, rows * self._height + footer)
+        self.figure = _Displayed(figsize=size, dpi=DPI)
 
-    def panel(self, title: str, x: str = "", y: str = "", about: str = "") -> Axes:
-        """The next panel. `about` adds to the title for readers who cannot see it."""
+    def panel(self, title: str, x: str = "", y: str = "") -> Axes:
+        """The next panel."""
         cell = self.cell
-        row, column = divmod(len(self._boxes), self._columns)
+        row, column = divmod(len(self.figure.axes), self._columns)
         left, top = column * cell.width, row * self._height
-        self._note(left, top, cell.width, self._height, f"{title}. {about}".strip())
         width, height = cell.width - cell.left - cell.right, cell.height - cell.top - cell.bottom
         axes = self._axes(left + cell.left, top + cell.top, width, height)
         axes.set_title(shortened(title, int(width * 13)), loc="left", y=1)
         axes.set(xlabel=x, ylabel=shortened(y, int(height * 19)))
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-        self._panels.append(axes)
         return axes
 
-    def footer(self, about: str, width: float) -> Axes:
+    def footer(self, width: float) -> Axes:
         """A thin strip under all the panels, for a colour scale."""
-        full, height = self.figure.get_size_inches()
-        width = min(width, full)
-        left, top = (full - width) / 2, height - self._footer
-        self._note(left, top, width, self._footer, about, footer=True)
-        return self._axes(left + 0.25, top + 0.08, width - 0.5, 0.11)
+        across, down = self.figure.get_size_inches()
+        return self._axes(0.1, down - self._footer + 0.08, min(width, across - 0.6), 0.11)
 
     def legend(self, axes: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
         """In two columns, in the strip under the panel."""
@@ -93,46 +89,24 @@ class Sheet:
         for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
             text.set_text(shortened(label, 20))
 
-    def files(self) -> dict[str, bytes]:
-        for axes in self._panels:
-            self._hide_overhanging_labels(axes)
-        panels = json.dumps({"columns": self._columns, "boxes": self._boxes})
-        contents = {}
-        for suffix, metadata in (("png", {PANELS_KEY: panels}), ("pdf", {"CreationDate": None})):
-            buffer = io.BytesIO()
-            self.figure.savefig(buffer, format=suffix, metadata=metadata)
-            contents[suffix] = buffer.getvalue()
-        return contents
-
-    def _hide_overhanging_labels(self, axes: Axes) -> None:
-        """Cut at the panel's edge, a tick's 0.0025 would read as 0.002."""
-        start = axes.bbox.x0 / DPI - self.cell.left
-        for label in axes.get_xticklabels():
-            centre = axes.get_xaxis_transform().transform(label.get_position())[0] / DPI - start
-            if min(centre, self.cell.width - centre) < len(label.get_text()) * _DIGIT / 2:
-                label.set_visible(False)
-
     def _axes(self, left: float, top: float, width: float, height: float) -> Axes:
         across, down = self.figure.get_size_inches()
         return self.figure.add_axes(
-            (left / across, 1 - (top + height) / down, width / across, height / down)
+            ((_EDGE + left) / across, 1 - (top + height) / down, width / across, height / down)
         )
-
-    def _note(
-        self, left: float, top: float, width: float, height: float, about: str, footer: bool = False
-    ) -> None:
-        box = [round(edge * DPI) for edge in (left, top, left + width, top + height)]
-        self._boxes.append({"box": box, "about": printable(about), "footer": footer})
 
 
 def line(axes: Axes, x: Any, y: Any, style: Style, **options: Any) -> Line2D:
+    if style.marks_curves and "marker" not in options:
+        options |= {"marker": style.marker, "markevery": 0.3, "ms": 3}
     return axes.plot(x, y, color=style.colour, linestyle=(0, style.dashes), **options)[0]
 
 
 def in_groups(items: Sequence[Item]) -> list[Sequence[Item]]:
     """Even groups, each few enough for one panel."""
-    size = -(-len(items) // -(-len(items) // CURVES_PER_PANEL))
-    return [items[start : start + size] for start in range(0, len(items), size)]
+    count = -(-len(items) // CURVES_PER_PANEL)
+    starts = [-(-group * len(items) // count) for group in range(count + 1)]
+    return [items[start:end] for start, end in pairwise(starts)]
 
 
 def logarithmic(axes: Axes, which: str, low: float, high: float) -> None:

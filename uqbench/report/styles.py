@@ -20,6 +20,8 @@ class Style:
     colour: str
     dashes: tuple[float, ...]
     marker: str
+    marks_curves: bool = False
+    """Where dashes repeat, and so two in one panel may be alike."""
 
 
 def styles_of(record: RunRecord) -> dict[str, Style]:
@@ -30,6 +32,7 @@ def styles_of(record: RunRecord) -> dict[str, Style]:
             _COLOURS[position % len(_COLOURS)],
             _DASHES[position % len(_DASHES)],
             _MARKERS[position % len(_MARKERS)],
+            len(labels) > len(_DASHES),
         )
         for position, label in enumerate(labels)
     }

@@ -2,47 +2,87 @@
 
 import json
 import math
+from dataclasses import replace
 from itertools import groupby
 
-from uqbench.report.cells import MISSING, TITLES, Cell, Column, Row, Table, mean_cell, number_cell
+from uqbench.evaluation.table import GROUPS, MEAN, of_sets
+from uqbench.report import deployment
+from uqbench.report.cells import (
+    MISSING,
+    Cell,
+    Column,
+    Row,
+    Table,
+    explained,
+    mean_cell,
+    number_cell,
+)
 from uqbench.report.confidence import confidence_table
 from uqbench.report.references import reference_table
-from uqbench.report.text import settings, signed
-from uqbench.report.view import ACCURACY, PREDICT_SECONDS, TRAIN_SECONDS, Measure, View
-from uqbench.runs.run import MEAN_AUROC
+from uqbench.report.shift import corruption_table, shift_table
+from uqbench.report.text import listed, settings, signed
+from uqbench.report.view import Measure, View
+from uqbench.runs.analysis import sets_of
+from uqbench.runs.record import IMPORTED
+
+_KEY = "Each figure has its 95% interval, and is bold if the method could be the best."
 
 
 def tables_of(view: View) -> list[Table]:
+    """The main one comes first."""
     builders = (
-        detection, reference_table, confidence_table, _gaps, _classification, _precision, _seeds,
-        _cost, _tuning,
+        _groups, detection, reference_table, shift_table, corruption_table, _mistakes, _ambiguity,
+        _parts, confidence_table, _gaps, _classification, _precision, _seeds, _cost, _tuning,
     )  # fmt: skip
     tables = [build(view) for build in builders] if view.methods else []
     return [
         table
-        for table in tables
+        for table in [*tables, *deployment.tables(view)]
         if any(cell.text != MISSING for row in table.rows for cell in row.cells)
     ]
 
 
+def main_table(view: View) -> Table:
+    return groups if (groups := _groups(view)).rows else detection(view)
+
+
 def detection(view: View) -> Table:
-    measures = [*_compared(view), TRAIN_SECONDS, PREDICT_SECONDS]
+    return _results(view, "detection", "Results", _compared(view))
+
+
+def _groups(view: View) -> Table:
+    """With more than two OoD sets, their means lead the report."""
+    if len(view.ood) <= 2 or not view.averages:
+        return Table("groups", "", "", [], [])
+    inside = [measure for measure in _compared(view) if not measure.ood]
+    near_and_far = sum(len(sets_of(view.record, group)) for group in ("near", "far"))
+    groups = ("near", "far") if near_and_far == len(view.averages["all"]) else GROUPS
+    means = [view.over(x.name, group) for group in groups for x in of_sets(ood=True) if x.main]
+    measures = [*inside, *dict.fromkeys(filter(None, [*means, view.headline]))]
+    members = [
+        f"{x.title()}: {listed(sets, 8)}." for x, sets in view.averages.items() if x in groups
+    ]
+    about = " ".join(["A mean weighs its OoD sets equally.", *members])
+    return _results(view, "groups", "Means over OoD sets", measures, about)
+
+
+def _results(view: View, kind: str, title: str, measures: list[Measure], about: str = "") -> Table:
+    measures = [*measures, *view.times]
     single = [len(seeds) == 1 for seeds in view.seeds.values()]
+    unit = "classifier" if view.given else "seed"
     if all(single):
         caption = (
-            "One seed, so the 95% intervals cover the test sets only. Bold: cannot be told from "
-            "the best of these trained models."
+            f"One {unit}, so the 95% intervals cover the test sets only. Bold: could be "
+            f"the best {'on this classifier' if view.given else 'of these trained models'}."
         )
     else:
         caption = (
-            "Means over seeds, with 95% intervals that cover seeds and test sets. Bold: cannot "
-            "be told from the best."
-        ) + (" A method with one seed has test-set intervals only." if any(single) else "")
-    if view.ood:
-        caption += " FPR95 is the share of OoD inputs accepted when 95% of ID inputs are."
+            f"Means over {unit}s, with 95% intervals that cover {unit}s and test sets. Bold: "
+            "could be the best."
+        ) + (f" A method with one {unit} has test-set intervals only." if any(single) else "")
     if any(ood.tuned_on for ood in view.record.ood.values()):
         caption += " Options were chosen on a set marked as tuned on, so it is not ranked."
-    table = _means(view, "detection", "Results", caption, measures)
+    table = _means(view, kind, title, f"{about} {caption}".strip(), measures)
     for label in view.record.methods:
         if label not in view.methods:
             tags = ["failed" if label in view.unranked else "skipped"]
@@ -51,20 +91,30 @@ def detection(view: View) -> Table:
 
 
 def _compared(view: View) -> list[Measure]:
-    measures = [ACCURACY]
+    """The measures of the main table."""
+    inside = [Measure(metric.name) for metric in of_sets(ood=False) if metric.main]
+    return inside + _by_set(view, [metric.name for metric in of_sets(ood=True) if metric.main])
+
+
+def _by_set(view: View, metrics: list[str]) -> list[Measure]:
+    """Near sets and their mean, far sets and theirs, any others, and the mean of all."""
+
+    def means(group: str | None) -> list[Measure]:
+        return [Measure(MEAN + x, group) for x in metrics] if group in view.averages else []
+
+    measures = []
     for distance, names in groupby(view.ood, lambda name: view.record.ood[name].distance):
-        measures += [Measure(metric, name) for name in names for metric in ("auroc", "fpr95")]
-        if distance in view.averages:
-            measures.append(Measure(MEAN_AUROC, distance))
-    return measures + ([Measure(MEAN_AUROC, "all")] if "all" in view.averages else [])
+        measures += [Measure(metric, name) for name in names for metric in metrics]
+        measures += means(distance)
+    return measures + means("all")
 
 
 def _column(view: View, measure: Measure) -> Column:
-    name, title = f"{measure.ood} {measure.metric}".strip(), TITLES[measure.metric]
-    if measure.metric == MEAN_AUROC:
+    name, title = f"{measure.ood} {measure.metric}".strip(), view.times.get(measure, measure.title)
+    if measure.is_mean:
         if measure.ood == "all":
             return Column(name, title, "Overall mean")
-        return Column(name, title, "Mean", f"{measure.ood.title()} OoD")
+        return Column(name, title, f"Mean of {measure.ood}", f"{measure.ood.title()} OoD")
     if not measure.ood:
         return Column(name, title)
     distance = view.record.ood[measure.ood].distance
@@ -74,64 +124,101 @@ def _column(view: View, measure: Measure) -> Column:
     )
 
 
-def _means(view: View, kind: str, title: str, caption: str, measures: list[Measure]) -> Table:
-    best = {measure: view.best(measure) for measure in measures}
+def _means(
+    view: View, kind: str, title: str, caption: str, measures: list[Measure], ranks: bool = True
+) -> Table:
+    best = {measure: view.best(measure) if ranks else [] for measure in measures}
     rows = [
         Row(
             label, [mean_cell(view, label, x, label in best[x]) for x in measures], view.tags(label)
         )
         for label in view.methods
     ]
-    return Table(kind, title, caption, [_column(view, measure) for measure in measures], rows)
+    columns = [_column(view, measure) for measure in measures]
+    return Table(kind, title, explained(caption, measures), columns, rows, ranks=ranks)
 
 
 def _gaps(view: View) -> Table:
-    leaders = {each: best[0] for each in _compared(view) if (best := view.best(each))}
+    kept = {each: best for each in _compared(view) if (best := view.best(each))}
+    leaders = {each: best[0] for each, best in kept.items()}
 
     def cell(label: str, measure: Measure) -> Cell:
         if label == leaders[measure]:
             return Cell("best", 0.0, best=True)
         if not (gap := view.difference(label, leaders[measure], measure)):
             return Cell()
-        if gap.significant:
+        if label not in kept[measure]:
             remark = "worse"
         elif math.isnan(gap.seeds_needed):
             remark = "tie"
         elif math.isinf(gap.seeds_needed):
             remark = "tie, too close to settle"
         else:
-            remark = f"tie, needs about {gap.seeds_needed:.0f} seeds"
+            remark = (
+                f"tie, needs about {gap.seeds_needed:.0f} {'models' if view.given else 'seeds'}"
+            )
         interval = f"{signed(gap.low)} to {signed(gap.high)}"
         value, bounds = gap.difference, (gap.low, gap.high)
-        return Cell(signed(value), value, bounds, interval, remark, not gap.significant)
+        return Cell(signed(value), value, bounds, interval, remark, label in kept[measure])
 
     caption = (
         "Each method minus the best, paired on the same inputs. The intervals are corrected for "
-        "all the pairs in a column, so they are wider than single ones. The seeds needed are a "
-        "rough guide: they assume that the gap and its spread stay as measured."
+        "all the pairs in a column, so one may hold 0 although the method is left out as worse, "
+        "which takes fewer comparisons. The number needed is a "
+        "rough guide: it assumes that the gap and its spread stay as measured."
     )
     rows = [
         Row(label, [cell(label, measure) for measure in leaders], view.tags(label))
         for label in view.methods
     ]
     columns = [_column(view, measure) for measure in leaders]
-    return Table("gaps", "Gaps to the best, and what would settle a tie", caption, columns, rows)
+    title = "Gaps to the best, and what would settle a tie"
+    return Table("gaps", title, explained(caption, leaders), columns, rows)
 
 
 def _classification(view: View) -> Table:
-    measures = [ACCURACY, *map(Measure, ("aurc", "ece", "nll", "brier"))]
-    caption = "On the ID test set, as means over seeds. Only accuracy is tested for differences."
+    measures = _about(view, None)
+    caption = f"On the ID test set. {_KEY}"
     return _means(view, "classification", "Classification and calibration", caption, measures)
 
 
+def _about(view: View, *topics: str | None) -> list[Measure]:
+    """Those on the ID test set that some method has."""
+    measures = [Measure(metric.name) for metric in of_sets(ood=False) if metric.topic in topics]
+    return [x for x in measures if any(view.values(label, x) for label in view.methods)]
+
+
+def _mistakes(view: View) -> Table:
+    measures, title = _about(view, "mistakes", "sets"), "Mistakes and prediction sets"
+    return _means(view, "mistakes", title, f"On the ID test set. {_KEY}", measures)
+
+
+def _ambiguity(view: View) -> Table:
+    title = "Agreement with people's votes"
+    return _means(view, "ambiguity", title, _KEY, _about(view, "votes"))
+
+
+def _parts(view: View) -> Table:
+    measures = _about(view, "parts")
+    measures += _by_set(view, [x.name for x in of_sets(ood=True) if x.topic == "parts"])
+    with_parts = {x for x in view.methods if any(view.estimate(x, each) for each in measures)}
+    measures = [Measure("ambiguity_correlation")] * bool(view.record.votes) + measures
+    caption = (
+        "The aleatoric part should follow ambiguity, and the epistemic part should detect OoD "
+        "inputs. Each figure has its 95% interval."
+    )
+    table = _means(view, "parts", "Aleatoric and epistemic parts", caption, measures, ranks=False)
+    return replace(table, rows=[row for row in table.rows if row.label in with_parts])
+
+
 def _precision(view: View) -> Table:
-    measures = [Measure(metric, name) for name in view.ood for metric in ("aupr_in", "aupr_out")]
-    caption = "With ID, or OoD, as the positive class. Both depend on the sizes of the two sets."
-    return _means(view, "precision", "Average precision", caption, measures)
+    metrics = [metric for metric in of_sets(ood=True) if not (metric.main or metric.topic)]
+    measures = _by_set(view, [metric.name for metric in metrics])
+    return _means(view, "precision", listed([x.title for x in metrics]), _KEY, measures)
 
 
 def _seeds(view: View) -> Table:
-    measures = [measure for measure in _compared(view) if measure.metric != MEAN_AUROC]
+    measures = _compared(view)
     several = any(len(seeds) > 1 for seeds in view.seeds.values())
     rows = [
         Row(
@@ -145,19 +232,18 @@ def _seeds(view: View) -> Table:
     ]
     columns = [Column("seed", "Seed"), *(_column(view, measure) for measure in measures)]
     caption = "Intervals assume that seeds scatter evenly. Look here for one that went wrong."
-    return Table("seeds", "Single seeds", caption, columns, rows)
+    return Table("seeds", "Single seeds", explained(caption, measures), columns, rows)
 
 
 def _cost(view: View) -> Table:
     tried = view.run.rows("tuning", view.name).groupby("method", observed=True)["options"].nunique()
-    measures = [TRAIN_SECONDS, PREDICT_SECONDS]
+    measures = list(view.times)
     rows = []
     for label in view.methods:
         method = view.record.methods[label]
         count = int(tried.get(label, math.prod(map(len, method.grid.values()))))
-        known = any(view.values(label, measure) for measure in measures)
         cells = [number_cell(view.mean(label, measure), measure) for measure in measures]
-        cells.append(Cell(str(count), count) if known else Cell())
+        cells.append(Cell() if method.source == IMPORTED else Cell(str(count), count))
         cells += [Cell(text or MISSING) for text in (method.cost, settings(method.recipe))]
         rows.append(Row(label, cells))
     columns = [
@@ -166,9 +252,10 @@ def _cost(view: View) -> Table:
         Column("cost_class", "Cost class", numeric=False),
         Column("own_recipe", "Own recipe", numeric=False),
     ]
+    first = "Train: all the training that one seed of the method needs, shared or not."
     caption = (
-        "Train: all the training that one seed of the method needs, shared or not. Predict: from "
-        "inputs to scores, for the ID test set. Candidates: the settings that it got to try."
+        f"{'Fit: the time to fit the method to one classifier.' if view.given else first} Predict: "
+        "from inputs to scores, for the ID test set. Candidates: the settings that it got to try."
     )
     if len({each.hardware for each in view.run.record.provenance if each.hardware}) > 1:
         caption += " The merged runs used different hardware, so their times do not compare."
@@ -182,7 +269,7 @@ def _tuning(view: View) -> Table:
         failed = math.isnan(each.value)
         cells = [
             Cell(str(each.seed), each.seed),
-            Cell(settings(json.loads(each.options)), best=each.chosen),
+            Cell(settings(json.loads(each.options)) or "its defaults", best=each.chosen),
             Cell(criterion),
             Cell("failed") if failed else Cell(f"{each.value:.4f}", each.value, best=each.chosen),
             Cell("yes" if each.chosen else "no", best=each.chosen),

@@ -1,36 +1,64 @@
 """The summary that commands print."""
 
+from dataclasses import replace
+from typing import TextIO
+
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
+from uqbench.evaluation.table import METRICS
 from uqbench.report.cells import Cell, Column, Table
+from uqbench.report.deployment import advice
 from uqbench.report.findings import Notice, findings, general_notices, notices
-from uqbench.report.tables import detection
+from uqbench.report.questions import questions
+from uqbench.report.tables import detection, main_table
 from uqbench.report.text import printable
 from uqbench.report.view import View
 from uqbench.runs.run import Run
 
 _PLAIN = str.maketrans({"–": "-", "−": "-", "×": "x", "↑": "", "↓": ""})
+_KEY = "Under each number: its 95% interval. *: could be the best."
 _WIDEST_LABEL = 24
 _WIDEST_HEADING = 16
 
 
-def print_summary(run: Run) -> None:
-    console = Console(highlight=False)
-    for name in run.record.benchmarks:
-        view = View(run, name)
+def print_summary(run: Run, file: TextIO | None = None) -> None:
+    console = Console(file=file, highlight=False, force_jupyter=False)
+    views = [View(run, name) for name in run.record.benchmarks]
+    for view in views:
         console.print()
-        console.print(_text(console, name, "bold underline"))
+        console.print(_text(console, view.name, "bold underline"))
         if view.methods:
-            _print_table(console, detection(view))
+            _print_table(console, table := main_table(view))
+            if table.kind == "groups":
+                _print_table(console, _aurocs(view))
+            notes = [
+                x.note for x in METRICS.values() if x.main and (view.ood or "ood" not in x.needs)
+            ]
+            console.print(_text(console, " ".join(filter(None, [_KEY, *notes])), "dim"))
             console.print(_text(console, " ".join(findings(view))))
+            if sentence := advice(view):
+                console.print(_text(console, sentence, "bold"))
         _print_notices(console, notices(view))
+    if asked := questions(views):
+        console.print("\n", _text(console, asked.title, "bold underline"), sep="")
+        for row in asked.rows:
+            *where, best, by = (cell.text for cell in row.cells)
+            console.print(_text(console, " ".join([*where, row.label, f"{best}, by {by}."])))
     if general := general_notices(run.record):
         console.print()
         _print_notices(console, general)
+
+
+def _aurocs(view: View) -> Table:
+    """Each OoD set's AUROC. All the columns of many sets would fill several screens."""
+    table, names = detection(view), {f"{view.ood_title(name)} auroc" for name in view.ood}
+    kept = [position for position, column in enumerate(table.columns) if column.name in names]
+    rows = [replace(row, cells=[row.cells[position] for position in kept]) for row in table.rows]
+    return replace(table, columns=[table.columns[position] for position in kept], rows=rows)
 
 
 def _print_table(console: Console, table: Table) -> None:
@@ -60,8 +88,6 @@ def _print_table(console: Console, table: Table) -> None:
             grid.add_row(label, *(row[position] for position in part))
         console.print(grid)
         console.print()
-    key = "Under each number: its 95% interval. *: cannot be told from the best."
-    console.print(key, style="dim", markup=False)
 
 
 def _parts(columns: list[Column], widths: list[int], room: int) -> list[list[int]]:

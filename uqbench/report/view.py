@@ -2,18 +2,38 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
+from uqbench.evaluation.table import MEAN, METRICS, TIMES, Metric
+from uqbench.report.styles import CURVES_PER_PANEL
 from uqbench.report.text import counted
-from uqbench.runs.analysis import averaged_sets
-from uqbench.runs.run import MEAN_AUROC, Run
-from uqbench.runs.scores import Scores, scores_of, unranked
+from uqbench.runs.analysis import averaged_sets, sets_of
+from uqbench.runs.recommending import Recommendation, recommend
+from uqbench.runs.run import Run
+from uqbench.runs.scores import Scores, unranked
 
 
 @dataclass(frozen=True)
 class Measure:
     metric: str
     ood: str = ""
+
+    @property
+    def is_mean(self) -> bool:
+        """Whether `ood` names a group of sets."""
+        return self.metric.startswith(MEAN)
+
+    @property
+    def declared(self) -> Metric | None:
+        """None for a time."""
+        return METRICS.get(self.metric.removeprefix(MEAN))
+
+    @property
+    def title(self) -> str:
+        if metric := self.declared:
+            return metric.title + {1: " ↑", -1: " ↓", 0: ""}[metric.sign]
+        return TIMES.get(self.metric, self.metric)
 
 
 ACCURACY = Measure("accuracy")
@@ -37,33 +57,52 @@ class View:
         }
         self.methods = list(self.seeds)
         """Those that have results, in the suite's order."""
+        self.given = bool(self.record.classifiers) and {*self.methods} <= {*self.record.given}
+        """Whether every classifier was trained elsewhere."""
+        self.repeats = "checkpoints or models" if self.given else "seeds"
+        """What to ask for more of."""
         statistics = run.statistics_of(name)
         self._estimates = {
             (row.method, Measure(row.metric, row.ood)): row
             for row in statistics.estimates.itertuples()
         }
-        self._differences = {
-            (row.method, row.other, Measure(row.metric, row.ood)): row
-            for row in statistics.differences.itertuples()
-        }
+        self._differences = statistics.differences
+        self._gaps: dict[tuple[str, Measure], dict[str, Any]] = {}
+        self._leaders: dict[Measure, set[str]] = {}
+        for row in statistics.leaders.itertuples():
+            kept = self._leaders.setdefault(Measure(row.metric, row.ood), set())
+            kept.update([row.method] * bool(row.could_be_best))
+        self.asks_more = bool(self.record.shift or self.record.votes)
+        """Whether the benchmark asks other questions than OoD detection."""
         self.averages = averaged_sets(self.record)
         order = {"near": 0, "far": 1, None: 2}
         self.ood = sorted(self.record.ood, key=lambda ood: order[self.record.ood[ood].distance])
 
     @cached_property
     def scores(self) -> Scores:
-        return scores_of(self.run, self.name)
+        return self.run.scores_of(self.name)
+
+    @cached_property
+    def recommendation(self) -> Recommendation | None:
+        return recommend(self.run, self.name, self.scores)
 
     @property
     def headline(self) -> Measure:
         """What the summary ranks by."""
-        if "all" in self.averages:
-            return Measure(MEAN_AUROC, "all")
-        fair = [name for name in self.ood if not self.record.ood[name].tuned_on]
-        return Measure("auroc", fair[0]) if fair else ACCURACY
+        return self.over("auroc", "all") or ACCURACY
+
+    def over(self, metric: str, group: str) -> Measure | None:
+        """A metric over a group of OoD sets: their mean, or the only one. None if it is empty."""
+        if len(sets := sets_of(self.record, group)) > 1:
+            return Measure(MEAN + metric, group if group in self.averages else "all")
+        return Measure(metric, sets[0]) if sets else None
 
     def values(self, label: str, measure: Measure) -> dict[int, float]:
         """By seed."""
+        if measure.is_mean:
+            metric, sets = measure.metric.removeprefix(MEAN), self.averages[measure.ood]
+            parts = [self.values(label, Measure(metric, name)) for name in sets]
+            return {seed: fmean(part[seed] for part in parts) for seed in parts[0]}
         return self._values.get((label, measure), {})
 
     def mean(self, label: str, measure: Measure) -> float | None:
@@ -78,30 +117,52 @@ class View:
 
     def difference(self, label: str, other: str, measure: Measure) -> Any:
         """Its row of the comparisons, or None."""
-        return self._differences.get((label, other, measure))
+        if (other, measure) not in self._gaps:
+            rows = self._differences[self._differences["other"] == other]
+            rows = rows[(rows["metric"] == measure.metric) & (rows["ood"] == measure.ood)]
+            self._gaps[other, measure] = {row.method: row for row in rows.itertuples()}
+        return self._gaps[other, measure].get(label)
 
     def ranking(self, measure: Measure) -> list[str]:
         """The methods that take part, best first."""
-        if measure.metric in ("auroc", "fpr95") and self.record.ood[measure.ood].tuned_on:
+        metric = measure.declared
+        if (
+            not metric
+            or not metric.better
+            or (measure.ood and not measure.is_mean and self.record.ood[measure.ood].tuned_on)
+        ):
             return []
-        sign = 1 if measure.metric == "fpr95" else -1
         labels = [
             label
             for label in self.methods
             if label not in self.unranked and self.estimate(label, measure)
         ]
-        return sorted(labels, key=lambda label: sign * self.estimate(label, measure).mean)
+        return sorted(labels, key=lambda label: -metric.sign * self.estimate(label, measure).mean)
+
+    @cached_property
+    def ordered(self) -> list[str]:
+        """The methods as the suite has them, or with the best first if they fill several panels."""
+        ranking = self.ranking(self.headline) if len(self.methods) > CURVES_PER_PANEL else []
+        return [*dict.fromkeys([*ranking, *self.methods])]
+
+    def leaders(self, measure: Measure) -> list[str]:
+        """Those that could be the best, in the suite's order."""
+        return [label for label in self.methods if label in self._leaders.get(measure, ())]
 
     def best(self, measure: Measure) -> list[str]:
-        """The leader, and every method that cannot be told from it. None without a rival."""
-        ranking = self.ranking(measure)
-        if len(ranking) < 2:
-            return []
-        leader, *others = ranking
-        ties = [
-            other for other in others if not self.difference(leader, other, measure).significant
-        ]
-        return [leader, *ties]
+        """The same, with the best mean first. None without a rival."""
+        ranking, kept = self.ranking(measure), self._leaders.get(measure, ())
+        return [label for label in ranking if label in kept] if ranking[1:] else []
+
+    @property
+    def times(self) -> dict[Measure, str]:
+        """The titles of the times to show. Those of a given classifier may be unknown."""
+        titles = {Measure(name): title for name, title in TIMES.items()}
+        if not self.given:
+            return titles
+        titles[TRAIN_SECONDS] = "Fit"
+        known = {measure for _, measure in self._values}
+        return {measure: title for measure, title in titles.items() if measure in known}
 
     def ood_title(self, name: str) -> str:
         tuned_on = name in self.record.ood and self.record.ood[name].tuned_on
@@ -114,6 +175,8 @@ class View:
             tags.append(f"{'at chance' if kind == 'chance' else 'failed'}, not ranked")
         if method.auxiliary:
             tags.append("outlier data")
+        if label in self.record.given and not self.given:
+            tags.append("given classifier")
         if method.recipe:
             tags.append("own recipe")
         if label in self.seeds and len({len(seeds) for seeds in self.seeds.values()}) > 1:

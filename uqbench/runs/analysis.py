@@ -1,96 +1,158 @@
-"""Applies the statistics to every AUROC, FPR95 and accuracy of a benchmark."""
+"""Gives every metric of a benchmark its intervals and comparisons."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import astuple
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from uqbench import influence
+from uqbench.evaluation.leaders import could_be_best
+from uqbench.evaluation.statistics import Measurement, Sampling, compare, interval, paired_variances
+from uqbench.evaluation.table import GROUPS, MEAN, METRICS, Columns, Metric, Role, of_sets
 from uqbench.runs.record import BenchmarkRecord
-from uqbench.runs.run import COMPARISON_COLUMNS, INTERVAL_COLUMNS, MEAN_AUROC, Run, Statistics
-from uqbench.runs.scores import MethodScores, Scores, scores_of, unranked
-from uqbench.statistics import Measurement, Sampling, compare, interval
+from uqbench.runs.scores import Scores
+from uqbench.runs.shift import ALL_SHIFTED, HEADLINE, shift_leaders, shift_means
 
-ESTIMATE_COLUMNS = [*INTERVAL_COLUMNS, "seeds"]
-DIFFERENCE_COLUMNS = [*COMPARISON_COLUMNS, "seeds_needed"]
+INTERVAL_COLUMNS = ["benchmark", "method", "ood", "metric", "mean", "low", "high"]
+COMPARISON_COLUMNS = [
+    "benchmark", "ood", "metric", "method", "other", "difference", "low", "high", "significant",
+]  # fmt: skip
+STATISTICS = {
+    "estimates": [*INTERVAL_COLUMNS, "seeds"],
+    "differences": [*COMPARISON_COLUMNS, "seeds_needed"],
+    "leaders": ["benchmark", "ood", "metric", "method", "could_be_best"],
+}
+
+_Sorted = Mapping[int, tuple[np.ndarray, Columns]]
+"""By seed: the positions of one set's inputs from most to least certain, and their columns."""
 
 
-def analyse(run: Run, benchmark: str) -> Statistics:
-    record = run.record.benchmarks[benchmark]
-    scores = scores_of(run, benchmark)
-    left_out = unranked(run.record, benchmark)
-    groups = _group_numbers(scores.inputs["group"])
-    estimates, differences = [], []
-    for ood, metric, sets, measurements in measured_columns(scores, record):
-        if not measurements:
-            continue
-        sampling = Sampling([scores.inside, *(scores.outside[name] for name in sets)], groups)
+@dataclass
+class Statistics:
+    """One benchmark's intervals and comparisons, with the extra rows and columns of its report."""
+
+    estimates: pd.DataFrame
+    differences: pd.DataFrame
+    leaders: pd.DataFrame
+
+
+def analyse(
+    benchmark: str,
+    record: BenchmarkRecord,
+    scores: Scores,
+    unranked: Collection[str],
+    shift: pd.DataFrame,
+) -> Statistics:
+    groups = group_numbers(scores.inputs["group"])
+    spans = [[], *([name] for name in scores.outside), *averaged_sets(record).values()]
+    samplings = {
+        tuple(sets): Sampling([scores.inside, *(scores.outside[name] for name in sets)], groups)
+        for sets in spans
+        if {*sets} <= scores.outside.keys()
+    }
+    # By table and then by OoD sets, which is the order of the rows.
+    tables: list[dict[tuple, list[tuple]]] = [{x: [] for x in samplings} for _ in STATISTICS]
+    for ood, name, sets, measurements in measured_columns(scores, record):
+        estimates, differences, leaders = (table[tuple(sets)] for table in tables)
+        sampling, metric = samplings[tuple(sets)], METRICS[name.removeprefix(MEAN)]
         for label, each in measurements.items():
-            bounds = interval(each, sampling)
-            estimates.append((benchmark, label, ood, metric, each.mean, *bounds, len(each.values)))
-        if not any(record.ood[name].tuned_on for name in sets):
-            ranked = {label: each for label, each in measurements.items() if label not in left_out}
-            for pair, found in compare(ranked, sampling).items():
-                differences.append((benchmark, ood, metric, *pair, *astuple(found)))
+            figures = each.mean, *interval(each, sampling, metric.range), len(each.values)
+            estimates.append((benchmark, label, ood, name, *figures))
+        ranked = {label: each for label, each in measurements.items() if label not in unranked}
+        if not (ranked and metric.better) or any(record.ood[each].tuned_on for each in sets):
+            continue
+        variances = paired_variances(ranked, sampling)
+        for pair, found in compare(ranked, sampling, metric.range, variances).items():
+            differences.append((benchmark, ood, name, *pair, *found))
+        values = [{k: metric.sign * v for k, v in each.values.items()} for each in ranked.values()]
+        kept = could_be_best(values, variances, sampling.units).tolist()
+        leaders += [(benchmark, ood, name, *row) for row in zip(ranked, kept, strict=True)]
+    if record.shift:
+        shifted = shift_leaders(shift_means(shift, record.shift, HEADLINE), HEADLINE, unranked)
+        tables[2][ALL_SHIFTED, None] = [
+            (benchmark, ALL_SHIFTED, MEAN + HEADLINE, *row) for row in shifted.items()
+        ]
     return Statistics(
-        pd.DataFrame(estimates, columns=ESTIMATE_COLUMNS),
-        pd.DataFrame(differences, columns=DIFFERENCE_COLUMNS),
+        *(
+            pd.DataFrame([row for rows in table.values() for row in rows], columns=columns)
+            for table, columns in zip(tables, STATISTICS.values(), strict=True)
+        )
     )
 
 
+def sets_of(record: BenchmarkRecord, group: str) -> list[str]:
+    """The OoD sets of one of the `GROUPS`. A set that was tuned on is in none."""
+    fair = {name: ood for name, ood in record.ood.items() if not ood.tuned_on}
+    return [name for name, ood in fair.items() if group in (ood.distance, "all")]
+
+
 def averaged_sets(record: BenchmarkRecord) -> dict[str, list[str]]:
-    """The OoD sets behind each mean AUROC. A mean of one set, or a repeated one, is left out."""
-    fair = [name for name, ood in record.ood.items() if not ood.tuned_on]
-    means = {
-        distance: sets
-        for distance in ("near", "far")
-        if (sets := [name for name in fair if record.ood[name].distance == distance]) != fair
+    """The OoD sets behind each group's mean. A mean of one set, or a repeated one, is left out."""
+    groups = {group: sets_of(record, group) for group in GROUPS}
+    return {
+        group: sets
+        for group, sets in groups.items()
+        if len(sets) > 1 and (group == "all" or sets != groups["all"])
     }
-    return {name: sets for name, sets in (means | {"all": fair}).items() if len(sets) > 1}
 
 
 def measured_columns(
     scores: Scores, record: BenchmarkRecord
 ) -> Iterator[tuple[str, str, list[str], dict[str, Measurement]]]:
-    """Each column's `ood` and `metric`, the OoD sets that it rests on, and its measurements."""
-    accuracies = {}
-    for label, method in scores.methods.items():
-        if method.correct is not None:
-            effect = np.zeros(len(scores.inputs))
-            effect[scores.inside] = method.correct.mean(axis=0)
-            values = dict(zip(method.seeds, method.correct.mean(axis=1), strict=True))
-            accuracies[label] = Measurement(values, effect)
-    yield "", "accuracy", [], accuracies
+    """Each column's `ood` and `metric`, the OoD sets that it rests on, and its measurements.
 
-    aurocs = {}
-    for name, outside in scores.outside.items():
-        for metric in (influence.auroc, influence.fpr95):
-            measured = {
-                label: _detection(metric, method, scores.inside, outside)
-                for label, method in scores.methods.items()
-            }
-            if metric is influence.auroc:
-                aurocs[name] = measured
-            yield name, metric.__name__, [name], measured
+    It goes metric by metric, so that only one metric's influences are held at a time.
+    """
+    if not scores.methods:
+        return
+    inside = {label: _sorted(scores, label, None) for label in scores.methods}
+    outside = {
+        name: {label: _sorted(scores, label, name) for label in scores.methods}
+        for name in scores.outside
+    }
 
-    for name, sets in averaged_sets(record).items():
-        if aurocs.keys() >= set(sets):
-            means = {label: _mean([aurocs[ood][label] for ood in sets]) for label in scores.methods}
-            yield name, MEAN_AUROC, sets, means
+    def column(metric: Metric, sides: dict[Role, dict[str, _Sorted]]) -> dict[str, Measurement]:
+        return {
+            label: found
+            for label in scores.methods
+            if (found := _measured(metric, {role: sides[role][label] for role in sides}, scores))
+        }
+
+    for metric in of_sets(ood=False):
+        yield "", metric.name, [], column(metric, {"id": inside})
+    for metric in of_sets(ood=True):
+        by_set = {name: column(metric, {"id": inside, "ood": outside[name]}) for name in outside}
+        yield from ((name, metric.name, [name], found) for name, found in by_set.items())
+        for group, sets in averaged_sets(record).items():
+            labels = [x for x in scores.methods if all(x in by_set.get(name, ()) for name in sets)]
+            if means := {x: _mean([by_set[name][x] for name in sets]) for x in labels}:
+                yield group, MEAN + metric.name, sets, means
 
 
-def _detection(
-    metric: Callable[[np.ndarray, np.ndarray], influence.Influence],
-    method: MethodScores,
-    inside: np.ndarray,
-    outside: np.ndarray,
-) -> Measurement:
-    values, effect = {}, np.zeros(method.uncertainty.shape[1])
-    for seed, uncertainty in zip(method.seeds, method.uncertainty, strict=True):
-        values[seed], of_inside, of_outside = metric(uncertainty[inside], uncertainty[outside])
-        effect[inside] += of_inside
-        effect[outside] += of_outside
+def _sorted(scores: Scores, label: str, ood: str | None) -> _Sorted:
+    """Sorted once for all the metrics, whose searches are several times faster in that order."""
+    method, positions = scores.methods[label], scores.inside if ood is None else scores.outside[ood]
+    everywhere = {"uncertainty": method.uncertainty, **method.parts}
+    columns = {name: values[:, positions] for name, values in everywhere.items()}
+    columns |= {} if ood else method.inside
+    return {
+        seed: (positions[order], {name: values[row, order] for name, values in columns.items()})
+        for row, (seed, order) in enumerate(
+            zip(method.seeds, np.argsort(columns["uncertainty"]), strict=True)
+        )
+    }
+
+
+def _measured(metric: Metric, sides: dict[Role, _Sorted], scores: Scores) -> Measurement | None:
+    """None if the method lacks what the metric needs, or if a value is not finite."""
+    values, effect = {}, np.zeros(len(scores.inputs))
+    for seed in sides["id"]:
+        arguments = metric.arguments({role: side[seed][1] for role, side in sides.items()})
+        if arguments is None or not np.isfinite(value := float(metric.value(*arguments))):
+            return None
+        values[seed] = value
+        for role, part in zip(metric.needs, metric.influence(*arguments), strict=True):
+            effect[sides[role][seed][0]] += part
     return Measurement(values, effect / len(values))
 
 
@@ -101,7 +163,7 @@ def _mean(parts: list[Measurement]) -> Measurement:
     return Measurement(values, np.mean([part.influence for part in parts], axis=0))
 
 
-def _group_numbers(groups: pd.Series) -> np.ndarray:
+def group_numbers(groups: pd.Series) -> np.ndarray:
     """An input without a group is a group of its own."""
     numbers = pd.factorize(groups)[0]
     alone = (groups.isna() | (groups == "")).to_numpy(bool)

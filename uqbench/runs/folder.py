@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,11 +15,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from uqbench.errors import BadInput
+from uqbench.messages.errors import BadInput
+from uqbench.messages.progress import say
 from uqbench.runs import layout, staging
+from uqbench.runs.analysis import STATISTICS, Statistics
+from uqbench.runs.migration import migrate_record, migrate_run
 from uqbench.runs.record import FORMAT_VERSION, RunRecord
-from uqbench.runs.run import CATEGORICAL, COLUMNS, Run, Statistics
-from uqbench.storage import require_writable
+from uqbench.runs.run import CATEGORICAL, COLUMNS, Run
+from uqbench.store.files import require_writable
+from uqbench.store.locks import lock_on, patience
 
 
 def load_run(folder: str | os.PathLike[str]) -> Run:
@@ -28,7 +34,10 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
     folder = Path(folder).expanduser()
     record = read_record(folder)
     run = Run(record, **{name: read_table(folder, record, name) for name in COLUMNS})
-    run.statistics.update(read_statistics(folder, record))
+    if record.format < FORMAT_VERSION:
+        migrate_run(run)  # whose statistics are computed again when they are first needed
+    else:
+        run.statistics.update(read_statistics(folder, record))
     return run
 
 
@@ -39,26 +48,35 @@ def read_record(folder: Path) -> RunRecord:
         raise BadInput(f"{folder} is not a uqbench run: {reason}.")
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except OSError as error:
         raise BadInput(f"Cannot read {path}: {error}.") from error
-    version = content.get("format") if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise BadInput(f"{path} is not the record of a uqbench run: it names no format.")
-    if version != FORMAT_VERSION:
+    except (ValueError, RecursionError) as error:
         raise BadInput(
-            f"{path} has format {version}, and this uqbench reads format {FORMAT_VERSION}. "
-            "Upgrade uqbench."
+            f"{path} is damaged: {error}. Copy the whole folder again, or repeat the run."
+        ) from error
+    version = content.get("format") if isinstance(content, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise BadInput(f"{path} is not the record of a uqbench run: it names no format.")
+    if version > FORMAT_VERSION:
+        raise BadInput(
+            f"{path} has format {version}, and this uqbench reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade uqbench."
         )
     try:
-        return RunRecord.model_validate(content)
+        record = RunRecord.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise BadInput(f"{path} is damaged at {where}: {first['msg']}.") from error
+    migrate_record(record)
+    return record
 
 
 def read_table(folder: Path, record: RunRecord, table: str) -> pd.DataFrame:
-    name = layout.parquet_name(table)
+    """Checked against its hash. What an earlier format lacked is empty."""
+    name, columns = layout.parquet_name(table), (COLUMNS | STATISTICS)[table]
+    if record.format < FORMAT_VERSION and name not in record.files:
+        return pd.DataFrame(columns=columns)
     remedy = "Copy the whole folder again, or repeat the run."
     try:
         content = staging.current(folder, name).read_bytes()
@@ -67,7 +85,8 @@ def read_table(folder: Path, record: RunRecord, table: str) -> pd.DataFrame:
     if hashlib.sha256(content).hexdigest() != record.files.get(name):
         raise BadInput(f"{folder / name} is damaged, or was changed after the run. {remedy}")
     stored = pq.ParquetFile(pa.BufferReader(content), read_dictionary=CATEGORICAL.get(table))
-    return stored.read().to_pandas(self_destruct=True, split_blocks=True)
+    rows = stored.read().to_pandas(self_destruct=True, split_blocks=True)
+    return rows if list(rows) == columns else rows.reindex(columns=columns)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -77,11 +96,9 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def read_statistics(folder: Path, record: RunRecord) -> dict[str, Statistics]:
-    estimates, differences = (read_table(folder, record, name) for name in layout.STATISTICS)
+    tables = [read_table(folder, record, name) for name in STATISTICS]
     return {
-        name: Statistics(
-            estimates[estimates["benchmark"] == name], differences[differences["benchmark"] == name]
-        )
+        name: Statistics(*(table[table["benchmark"] == name] for table in tables))
         for name in record.benchmarks
     }
 
@@ -90,10 +107,9 @@ def read_statistics(folder: Path, record: RunRecord) -> dict[str, Statistics]:
 def claim(folder: Path) -> Iterator[None]:
     """Hold a folder for one run, having checked that its report can be written there."""
     require_writable(folder, "output folder")
-    # The system frees the lock when its process ends, however that happens.
-    lock = filelock.FileLock(folder / layout.LOCK, timeout=0)
+    lock = lock_on(folder / layout.LOCK)
     try:
-        lock.acquire()
+        lock.acquire(timeout=patience(lock))
     except filelock.Timeout:
         raise BadInput(
             f"Another uqbench process is writing to {folder}. Wait for it, or choose another --out."
@@ -103,10 +119,37 @@ def claim(folder: Path) -> Iterator[None]:
     try:
         _check_subfolders(folder)
         staging.recover(folder)
-        staging.refuse_foreign(folder, _present(folder), staging.written(folder))
+        _set_aside_if_damaged(folder)
+        staging.refuse_foreign(folder, layout.fixed_names(), staging.written(folder))
         yield
     finally:
         lock.release()
+
+
+def would_erase_scores(run: Run, folder: Path) -> bool:
+    """Whether a run with no scores would replace one that has some."""
+    try:
+        return not run.record.scores and bool(read_record(folder).scores)
+    except BadInput:
+        return False
+
+
+def _set_aside_if_damaged(folder: Path) -> None:
+    """Without its record, a run's files cannot be told from the user's, so none is overwritten."""
+    record = folder / layout.RECORD
+    if not (record.is_file() and (folder / layout.parquet_name("results")).is_file()):
+        return
+    try:
+        json.loads(record.read_bytes())
+    except (ValueError, RecursionError):
+        aside = Path(tempfile.mkdtemp(prefix="damaged-run-", dir=folder))
+        aside.chmod(folder.stat().st_mode)
+        inside = [file for name in layout.SUBFOLDERS for file in (folder / name).glob("*")]
+        for file in [*inside, *folder.iterdir()]:
+            if layout.is_own_name((name := file.relative_to(folder)).as_posix()):
+                (aside / name).parent.mkdir(exist_ok=True)
+                shutil.move(file, aside / name)
+        say(f"{record} is damaged, so that run's files were moved to {aside}")
 
 
 def _check_subfolders(folder: Path) -> None:
@@ -115,9 +158,3 @@ def _check_subfolders(folder: Path) -> None:
             require_writable(path, "output folder")
             if path.stat().st_dev != folder.stat().st_dev:
                 raise BadInput(f"{path} must be on the same disk as {folder}.")
-
-
-def _present(folder: Path) -> list[str]:
-    paths = [path for name in (".", *layout.SUBFOLDERS) for path in (folder / name).glob("*")]
-    names = (path.relative_to(folder).as_posix() for path in paths)
-    return sorted(filter(layout.is_own_name, names))

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from uqbench.errors import BadInput, unknown
+from uqbench.data.labels import class_key
+from uqbench.data.readers.tables import numbers, read_table, some
+from uqbench.messages.errors import BadInput, unknown
 from uqbench.runs.record import (
     IMPORTED,
     BenchmarkRecord,
@@ -18,7 +20,6 @@ from uqbench.runs.record import (
 )
 from uqbench.runs.results import NO_PREDICTION, job_results
 from uqbench.runs.run import CATEGORICAL, COLUMNS, Run, stacked
-from uqbench.userdata.tables import numbers, read_table, some
 
 _REQUIRED = ("benchmark", "dataset", "id", "uncertainty")
 _OPTIONAL = ("seed", "prediction", "predicted_class", "confidence", "is_ood")
@@ -68,10 +69,20 @@ def imported_run(path: Path, like: Run, label: str, command: str) -> Run:
         record.benchmarks[name] = benchmark.model_copy(update={"methods": {label: method}})
         for shared in ("inputs", "points", "thumbnails"):
             parts[shared].append(like.rows(shared, name))
+        jobs = {}
         for seed, rows in table[chosen].groupby("seed"):
             rows.attrs = table.attrs
             where = f"{name!r}, seed {seed}" if table["seed"].nunique() > 1 else repr(name)
-            samples, losses = _outputs(_aligned(rows, inputs, where), inputs, benchmark)
+            jobs[seed] = _aligned(rows, inputs, where)
+        inside = ~inputs["is_ood"].to_numpy(bool)
+        doubts = (_doubt_confidence(rows[inside], len(benchmark.classes)) for rows in jobs.values())
+        if doubt := next(filter(None, doubts), None):
+            record.problems.append(
+                Problem(kind="warning", benchmark=name, method=label, reason=doubt)
+            )
+        for seed, rows in jobs.items():
+            usable = rows.drop(columns="confidence") if doubt else rows
+            samples, losses = _outputs(usable, inputs, benchmark)
             results = pd.DataFrame(job_results(samples, losses), columns=["ood", "metric", "value"])
             for kind, part in (("samples", samples), ("losses", losses), ("results", results)):
                 part = part.assign(benchmark=name, method=label, seed=seed)
@@ -86,10 +97,11 @@ def _aligned(rows: pd.DataFrame, inputs: pd.DataFrame, where: str) -> pd.DataFra
     """The rows in the order of the inputs."""
     path = rows.attrs["path"]
     sets, names = pd.factorize(inputs["dataset"])
-    wanted = [sets, _keys(inputs["id"])]
-    given = [_positions(rows, "dataset", list(names)), _keys(rows["id"])]
+    ids, their_ids = _keys(inputs["id"]), _keys(rows["id"])
+    wanted = [sets, ids]
+    given = [_positions(rows, "dataset", list(names)), _respelt(their_ids, ids)]
     if not pd.MultiIndex.from_arrays(wanted).is_unique:  # one data set is both ID and OoD
-        sides = rows["is_ood"].str.lower().map(_TRUTH) if "is_ood" in rows else None
+        sides = rows["is_ood"].str.lower().map(class_key).map(_TRUTH) if "is_ood" in rows else None
         if sides is None or sides.isna().any():
             raise BadInput(
                 f"{path} needs the column 'is_ood', with True or False: in {where}, ID and OoD "
@@ -140,7 +152,7 @@ def _outputs(
     elif "prediction" in given:
         if (
             own["prediction"].isin(benchmark.classes).all()
-            and not own["prediction"].str.isdigit().all()
+            and not own["prediction"].map(class_key).str.isdigit().all()
         ):
             raise BadInput(
                 f"{own.attrs['path']}: 'prediction' holds class names, such as "
@@ -148,10 +160,7 @@ def _outputs(
             )
         prediction[inside] = _whole_numbers(own, "prediction", len(benchmark.classes))
     if "confidence" in given:
-        confidence[inside] = values = numbers(own, ["confidence"])[:, 0]
-        _require(
-            own, "confidence", (values >= 0) & (values <= 1 + 1e-6), "a probability from 0 to 1"
-        )
+        confidence[inside] = _confidences(own)
     samples = inputs.assign(
         prediction=prediction, confidence=confidence, uncertainty=rows["uncertainty"].to_numpy()
     )
@@ -159,6 +168,29 @@ def _outputs(
         probability=confidence[inside], nll=np.nan, brier=np.nan
     )
     return samples, losses
+
+
+def _confidences(rows: pd.DataFrame) -> np.ndarray:
+    values = numbers(rows, ["confidence"])[:, 0]
+    _require(rows, "confidence", (values >= 0) & (values <= 1 + 1e-6), "a probability from 0 to 1")
+    return values
+
+
+def _doubt_confidence(rows: pd.DataFrame, classes: int) -> str | None:
+    """Why the confidences of these ID inputs cannot be those of the predicted classes."""
+    if "confidence" not in rows or (rows["confidence"] == "").all():
+        return None
+    rounding = min(0.005, 0.1 / classes)  # a third may be written as 0.33
+    low = rows["confidence"][_confidences(rows) < 1 / classes - rounding].sort_index()
+    if not len(low):
+        return None
+    remedy = "max(p, 1 - p), where p is that of class 1" if classes == 2 else "the largest one"
+    return (
+        f"{Path(rows.attrs['path']).name}, line {low.index[0]}: the confidence {low.iloc[0]} is "
+        f"under 1/{classes}, so it is not the probability of the predicted class (rows like it: "
+        f"{len(low):,}). The column is left out, and there is no ECE. As the probability, give "
+        f"{remedy}."
+    )
 
 
 def _whole_numbers(table: pd.DataFrame, column: str, limit: int) -> np.ndarray:
@@ -179,6 +211,7 @@ def _require(table: pd.DataFrame, column: str, valid: np.ndarray, expected: str)
 def _positions(table: pd.DataFrame, column: str, valid: list[str]) -> np.ndarray:
     """Where each cell is among the valid names. Letter case counts only if it tells two apart."""
     known, given = _keys(pd.Series(valid)), _keys(table[column])
+    given = _respelt(given, known)
     if known.str.lower().is_unique:
         known, given = known.str.lower(), given.str.lower()
     positions = given.map(dict(zip(known, range(len(valid)), strict=True)))
@@ -186,6 +219,15 @@ def _positions(table: pd.DataFrame, column: str, valid: list[str]) -> np.ndarray
         error = unknown(column, wrong.iloc[0], valid)
         raise BadInput(f"{table.attrs['path']}, line {wrong.index[0]}: {error}")
     return positions.to_numpy(int)
+
+
+def _respelt(given: pd.Series, known: pd.Series) -> pd.Series:
+    """`7.0` as the known `7`, and the other way round."""
+    if not len(strangers := given[~given.isin(known)].unique()):
+        return given
+    spellings = {class_key(name): name for name in known}
+    found = {name: spellings.get(class_key(name), name) for name in strangers}
+    return given.map(lambda name: found.get(name, name)).astype(str)
 
 
 def _keys(texts: pd.Series) -> pd.Series:

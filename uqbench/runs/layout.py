@@ -2,35 +2,31 @@
 
 import re
 
+from uqbench.runs.analysis import STATISTICS
 from uqbench.runs.run import COLUMNS
-from uqbench.storage import digest
+from uqbench.store.files import digest
 
 RECORD = "run.json"
+SHIFT = "shift.csv"
 LOCK = ".uqbench-lock"
 STAGING = ".uqbench-staging"
 SUBFOLDERS = ("details", "tables", "figures")
 
-STATISTICS = ("estimates", "differences")
-TABLES = (
-    "detection", "references", "confidence", "gaps", "precision", "classification", "cost",
-    "seeds", "tuning",
-)  # fmt: skip
-FIGURES = (
-    "auroc", "maps", "features", "rejection", "roc", "histograms", "reliability", "cost",
-    "training",
-)  # fmt: skip
-
-_OWN_NAME = re.compile(
-    r"run\.json|samples\.parquet|report\.(md|html)|(results|intervals|comparisons)\.csv"
-    rf"|details/({'|'.join([*COLUMNS, *STATISTICS])})\.parquet"
-    rf"|tables/[a-z0-9_-]+-({'|'.join(TABLES)})\.(csv|md|tex)"
-    rf"|figures/[a-z0-9_-]+-({'|'.join(FIGURES)})\.(pdf|png)"
+_BENCHMARKS_FILE = re.compile(
+    r"tables/[a-z0-9_-]+-[a-z]+\.(csv|md|tex)|figures/[a-z0-9_-]+-[a-z]+\.(pdf|png)"
 )
+
+
+def fixed_names() -> list[str]:
+    """The files that every run has."""
+    tables = [parquet_name(table) for table in (*COLUMNS, *STATISTICS)]
+    csvs = ["results.csv", "intervals.csv", "comparisons.csv", "leaders.csv"]
+    return [RECORD, "report.html", "report.md", *csvs, *tables]
 
 
 def is_own_name(name: str) -> bool:
     """Whether uqbench could write this path. It touches no other, whatever run.json lists."""
-    return _OWN_NAME.fullmatch(name) is not None
+    return name in (*fixed_names(), SHIFT) or _BENCHMARKS_FILE.fullmatch(name) is not None
 
 
 def parquet_name(table: str) -> str:

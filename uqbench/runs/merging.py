@@ -1,26 +1,29 @@
 """Joins runs on the same splits into one, as if their methods and seeds had run together."""
 
 from collections.abc import Iterable, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from uqbench.errors import BadInput
+from uqbench.evaluation.table import TIMES
+from uqbench.messages.errors import BadInput
+from uqbench.runs.classifiers import with_common_seeds
 from uqbench.runs.record import IMPORTED, BenchmarkRecord, MethodRecord, Problem, RunRecord
-from uqbench.runs.run import COLUMNS, Run, stacked
+from uqbench.runs.run import COLUMNS, JOB, Run, stacked
 
 Job = tuple[str, str, int]
 """Benchmark, method and seed."""
 
-_JOB_COLUMNS = ["benchmark", "method", "seed"]
 _INPUT_KEY = ["is_ood", "dataset", "index"]
-_IDENTITY = ("method", "options", "recipe", "grid", "criterion", "auxiliary", "source")
+_IDENTITY = ("method", "options", "recipe", "grid", "criterion", "auxiliary", "cross_fitted")
 
 
 def merge(runs: Mapping[Path, Run]) -> Run:
     """The first run to hold a benchmark, label and seed supplies it. Raises on any conflict."""
+    runs = with_common_seeds(runs)
     owners: dict[Job, Path] = {}
     repeats: list[Problem] = []
     benchmarks = _benchmarks(runs)
@@ -57,7 +60,7 @@ def merge(runs: Mapping[Path, Run]) -> Run:
             order = _order_like(first.rows("inputs", name), run.rows("inputs", name), name, folder)
             for table in (table for table, columns in COLUMNS.items() if "seed" in columns):
                 rows = run.rows(table, name)
-                jobs = rows.groupby(_JOB_COLUMNS, observed=True, sort=False).indices
+                jobs = rows.groupby(JOB, observed=True, sort=False).indices
                 own = [
                     positions[order] if table == "samples" else positions
                     for job, positions in jobs.items()
@@ -68,7 +71,7 @@ def merge(runs: Mapping[Path, Run]) -> Run:
 
 
 def _jobs(run: Run) -> list[Job]:
-    return list(run.results[_JOB_COLUMNS].drop_duplicates().itertuples(index=False, name=None))
+    return list(run.results[JOB].drop_duplicates().itertuples(index=False, name=None))
 
 
 def _benchmarks(runs: Mapping[Path, Run]) -> dict[str, BenchmarkRecord]:
@@ -86,6 +89,10 @@ def _benchmarks(runs: Mapping[Path, Run]) -> dict[str, BenchmarkRecord]:
                 )
             first.setdefault(name, folder)
             own.splits = {**own.splits, **other.splits}
+            own.shift = _distinct([*own.shift, *other.shift])
+            own.votes = own.votes or other.votes
+            own.classifiers = own.classifiers | other.classifiers
+            own.frame_limits = own.frame_limits or other.frame_limits
             own.credits = own.credits | other.credits
             own.notes = _distinct([*own.notes, *other.notes])
             own.references = _distinct([*own.references, *other.references])
@@ -98,7 +105,13 @@ def _benchmarks(runs: Mapping[Path, Run]) -> dict[str, BenchmarkRecord]:
                     own.methods.setdefault(label, method)
                 elif (earlier := scored_in.setdefault((name, label), folder)) == folder:
                     own.methods[label] = method
-                elif found := _method_differences(own.methods[label], method):
+                elif own.methods[label].trained_here != method.trained_here:
+                    raise BadInput(
+                        f"Cannot merge {earlier} and {folder}: on {name!r}, one trained the "
+                        f"networks of {label!r} and the other was given classifiers, so their "
+                        "seeds are no repeats of one experiment. Give one of them another label."
+                    )
+                elif found := _method_differences(own.methods[label], method, name, label, runs):
                     raise BadInput(
                         f"Cannot merge {earlier} and {folder}: on {name!r}, the label {label!r} "
                         f"differs in {'; '.join(found)}. Give one of them another label."
@@ -121,6 +134,13 @@ def _split_differences(one: BenchmarkRecord, other: BenchmarkRecord) -> list[str
                 found.append(f"the {name} {kind} ({a.count:,} against {b.count:,} inputs)")
             elif a.digest != b.digest:
                 found.append(f"the {name} {kind} (as many inputs, but with another hash)")
+    digests = {(each.name, each.severity): each.digest for each in one.shift}
+    changed = (
+        x.name for x in other.shift if digests.get((x.name, x.severity), x.digest) != x.digest
+    )
+    found += [f"the shifted set {name}" for name in _distinct(changed)]
+    if one.votes and other.votes and one.votes != other.votes:
+        found.append("the soft labels")
     return found
 
 
@@ -138,7 +158,9 @@ def _relative_to(
     return method.model_copy(update={"recipe": recipe})
 
 
-def _method_differences(one: MethodRecord, other: MethodRecord) -> list[str]:
+def _method_differences(
+    one: MethodRecord, other: MethodRecord, name: str, label: str, runs: Mapping[Path, Run]
+) -> list[str]:
     def flattened(method: MethodRecord) -> dict[str, Any]:
         values: dict[str, Any] = {}
         for field in _IDENTITY:
@@ -149,7 +171,36 @@ def _method_differences(one: MethodRecord, other: MethodRecord) -> list[str]:
                 values[field] = value
         return values
 
-    return _differences(flattened(one), flattened(other))
+    found = _differences(flattened(one), flattened(other))
+    if one.source != other.source and not _score_alike(one.source, other.source, name, label, runs):
+        found.append("source (its code changed, and no common seed shows equal results)")
+    return found
+
+
+def _score_alike(one: str, other: str, name: str, label: str, runs: Mapping[Path, Run]) -> bool:
+    """Whether two versions of a method's code have seeds in common, all with equal results."""
+    outcomes: dict[str, list[dict[int, dict]]] = {one: [], other: []}
+    for run in runs.values():
+        benchmark = run.record.benchmarks.get(name)
+        if benchmark and (method := benchmark.methods.get(label)) and method.source in outcomes:
+            outcomes[method.source].append(_outcomes(run, name, label))
+    pairs = product(*outcomes.values())
+    equal = [_agree(a[seed], b[seed]) for a, b in pairs for seed in a if seed in b]
+    return any(equal) and all(equal)
+
+
+def _agree(one: dict[tuple[str, str], float], other: dict[tuple[str, str], float]) -> bool:
+    """In what both measured, since a later run may have asked more questions."""
+    return all(one[key] == other[key] for key in one.keys() & other.keys())
+
+
+def _outcomes(run: Run, name: str, label: str) -> dict[int, dict[tuple[str, str], float]]:
+    """By seed, a method's results apart from its times."""
+    rows = run.rows("results", name)
+    found: dict[int, dict[tuple[str, str], float]] = {}
+    for row in rows[(rows["method"] == label) & ~rows["metric"].isin(list(TIMES))].itertuples():
+        found.setdefault(row.seed, {})[row.ood, row.metric] = row.value
+    return found
 
 
 def _differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
@@ -175,17 +226,7 @@ def _order_like(first: pd.DataFrame, own: pd.DataFrame, name: str, folder: Path)
 
 def _compare_repeat(job: Job, kept: Path, dropped: Path, runs: Mapping[Path, Run]) -> list[Problem]:
     name, label, seed = job
-
-    def outcome(run: Run) -> dict[tuple[str, str], float]:
-        rows = run.rows("results", name)
-        rows = rows[(rows["method"] == label) & (rows["seed"] == seed)]
-        return {
-            (row.ood, row.metric): row.value
-            for row in rows.itertuples()
-            if not row.metric.endswith("_seconds")
-        }
-
-    if outcome(runs[kept]) == outcome(runs[dropped]):
+    if _agree(*(_outcomes(runs[folder], name, label)[seed] for folder in (kept, dropped))):
         return []
     if runs[kept].record.benchmarks[name].methods[label].source == IMPORTED:
         raise BadInput(

@@ -4,9 +4,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 IMPORTED = "imported"
 """The `source` of a method whose scores were made elsewhere."""
+UNHASHED = "unhashed-"
+"""Begins the stand-in for the hash of a classifier that only its scores can identify."""
 
 
 class SplitRecord(BaseModel):
@@ -19,6 +21,13 @@ class OodRecord(SplitRecord):
     distance: Literal["near", "far"] | None = None
     tuned_on: bool = False
     """Options were chosen on this set, so its column is marked and left out of rankings."""
+
+
+class ShiftRecord(SplitRecord):
+    name: str
+    severity: int | None = None
+    family: str
+    """Sets of one family and severity are averaged in the report."""
 
 
 class MethodRecord(BaseModel):
@@ -39,6 +48,10 @@ class MethodRecord(BaseModel):
     grid: dict[str, list[Any]] = {}
     criterion: str | None = None
     """What chose from the grid, such as "validation accuracy"."""
+    cross_fitted: bool = False
+    """Whether it was fitted on the training and the validation split together."""
+    trained_here: bool = False
+    """Set by a merge, if other methods of the benchmark were given its `classifiers`."""
 
 
 class ReferenceRecord(BaseModel):
@@ -62,8 +75,11 @@ class BenchmarkRecord(BaseModel):
     recipe: dict[str, Any]
     preprocessing: dict[str, Any]
     splits: dict[str, SplitRecord]
-    """Under "train", "test" and, if they exist, "validation", "validation_ood", "auxiliary"."""
+    """Under "test" and, if they exist, "train", "validation", "validation_ood", "auxiliary"."""
     ood: dict[str, OodRecord]
+    shift: list[ShiftRecord] = []
+    votes: str | None = None
+    """A hash of the soft labels, if there are any."""
     methods: dict[str, MethodRecord]
     """By label, in the suite's order. Includes methods that were skipped or failed."""
     held_out: list[str] = []
@@ -72,6 +88,15 @@ class BenchmarkRecord(BaseModel):
     credits: dict[str, str] = {}
     """Who made each data set."""
     references: list[ReferenceRecord] = []
+    classifiers: dict[int, str] = {}
+    """By seed, a hash of each classifier that was trained elsewhere."""
+    frame_limits: dict[str, Any] | None = None
+    """What tells dead frames from the training images. None for other data, and in format 1."""
+
+    @property
+    def given(self) -> list[str]:
+        """The labels whose scores come from those classifiers."""
+        return [x for x, each in self.methods.items() if self.classifiers and not each.trained_here]
 
 
 class Problem(BaseModel):
@@ -101,6 +126,8 @@ class Provenance(BaseModel):
     versions: dict[str, str]
     commit: str | None
     hardware: str
+    plugins: list[str] = []
+    """The names of the plugin files that the run was given."""
 
 
 class RunRecord(BaseModel):

@@ -1,37 +1,55 @@
 """From one job's per-input outputs to its rows of `results.csv`."""
 
+from collections.abc import Collection
+
+import numpy as np
 import pandas as pd
 
-from uqbench import metrics
+from uqbench.evaluation.table import LOSSES, METRICS, PARTS, Columns, Role, of_sets
 
 NO_PREDICTION = -1
 """The `prediction` of imported scores that came without one."""
 
-_DETECTION = (metrics.auroc, metrics.aupr_in, metrics.aupr_out, metrics.fpr95)
 
+def job_results(
+    samples: pd.DataFrame, losses: pd.DataFrame, names: Collection[str] = METRICS
+) -> list[tuple[str, str, float]]:
+    """The named metrics, as (ood, metric, value). `ood` is "" where none is needed.
 
-def job_results(samples: pd.DataFrame, losses: pd.DataFrame) -> list[tuple[str, str, float]]:
-    """Every metric but the costs, as (ood, metric, value). `ood` is "" where none is needed.
-
-    A metric is left out if the job has nothing to compute it from: no predictions, no `losses`,
-    or a column of `losses` that is NaN throughout.
+    A metric is left out if the job has nothing to compute it from.
     """
     is_ood = samples["is_ood"].to_numpy(bool)
-    inside = samples[~is_ood]
-    uncertainty = inside["uncertainty"].to_numpy()
-    rows = []
-    if (inside["prediction"] != NO_PREDICTION).any():
-        correct = (inside["prediction"] == inside["label"]).to_numpy()
-        rows.append(("", "accuracy", float(correct.mean())))
-        rows.append(("", "aurc", metrics.aurc(uncertainty, correct)))
+    inside = id_columns(samples[~is_ood], losses)
+    cases: dict[str, dict[Role, Columns]] = {"": {"id": inside}}
+    for name, scores in samples[is_ood].groupby("dataset", observed=True, sort=False):
+        cases[str(name)] = {"id": inside, "ood": _known(scores, ["uncertainty", *PARTS])}
+    return [
+        (ood, metric.name, value)
+        for ood, sets in cases.items()
+        for metric in of_sets(ood="ood" in sets)
+        if metric.name in names
+        and (arguments := metric.arguments(sets))
+        and not np.isnan(value := float(metric.value(*arguments)))
+    ]
+
+
+def id_columns(samples: pd.DataFrame, losses: pd.DataFrame) -> dict[str, np.ndarray]:
+    """What one job says of the ID test inputs."""
+    columns = _known(samples, ["uncertainty", *PARTS])
+    if (samples["prediction"] != NO_PREDICTION).any():
+        columns["correct"] = (samples["prediction"] == samples["label"]).to_numpy()
+        columns["label"] = samples["label"].to_numpy()
         if len(losses):
-            aligned = losses.set_index("index").loc[inside["index"]]
-            if aligned["probability"].notna().any():
-                rows.append(("", "ece", metrics.ece(aligned["probability"], correct)))
-            for loss in ("nll", "brier"):
-                if aligned[loss].notna().any():
-                    rows.append(("", loss, float(aligned[loss].to_numpy(float).mean())))
-    outside = samples[is_ood].groupby("dataset", observed=True, sort=False)["uncertainty"]
-    for name, scores in outside:
-        rows += [(str(name), metric.__name__, metric(uncertainty, scores)) for metric in _DETECTION]
-    return rows
+            columns |= _known(losses.set_index("index").loc[samples["index"]], LOSSES)
+    if "votes" in columns:
+        columns["ambiguity"] = columns.get("aleatoric", columns["uncertainty"])
+    return columns
+
+
+def _known(table: pd.DataFrame, names: Collection[str]) -> dict[str, np.ndarray]:
+    """A column that is NaN throughout is left out, unless every job must have it."""
+    return {
+        name: table[name].to_numpy(float)
+        for name in names
+        if name == "uncertainty" or (name in table and table[name].notna().any())
+    }

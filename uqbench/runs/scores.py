@@ -1,14 +1,14 @@
 """One benchmark's per-input outputs as arrays, and who may be ranked on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from uqbench.errors import BadInput
-from uqbench.runs.record import RunRecord
-from uqbench.runs.results import NO_PREDICTION
-from uqbench.runs.run import Run
+from uqbench.evaluation.table import PARTS
+from uqbench.messages.errors import BadInput
+from uqbench.runs.record import BenchmarkRecord, RunRecord
+from uqbench.runs.results import id_columns
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,10 @@ class MethodScores:
     seeds: list[int]
     uncertainty: np.ndarray
     """(seeds, inputs)"""
-    correct: np.ndarray | None
-    """(seeds, ID inputs), or None if the method came without predictions."""
+    inside: dict[str, np.ndarray]
+    """(seeds, ID inputs) The other columns that every seed has, such as "correct"."""
+    parts: dict[str, np.ndarray] = field(default_factory=dict)
+    """(seeds, inputs) The aleatoric and the epistemic uncertainty, if every seed has them."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,9 @@ class Scores:
     methods: dict[str, MethodScores]
 
 
-def scores_of(run: Run, benchmark: str) -> Scores:
-    record = run.record.benchmarks[benchmark]
-    inputs, samples = run.rows("inputs", benchmark), run.rows("samples", benchmark)
+def scores_of(
+    record: BenchmarkRecord, inputs: pd.DataFrame, samples: pd.DataFrame, losses: pd.DataFrame
+) -> Scores:
     is_ood = inputs["is_ood"].to_numpy(bool)
     inside = np.flatnonzero(~is_ood)
     outside = {
@@ -40,21 +42,30 @@ def scores_of(run: Run, benchmark: str) -> Scores:
         for name in record.ood
         if len(positions := np.flatnonzero(is_ood & (inputs["dataset"] == name).to_numpy(bool)))
     }
-    labels, index = inputs["label"].to_numpy()[inside], inputs["index"].to_numpy()
-    jobs = samples.groupby(["method", "seed"], observed=True).indices
+    jobs, scored = (x.groupby(["method", "seed"], observed=True).indices for x in (samples, losses))
     for (label, seed), rows in jobs.items():
-        if not np.array_equal(samples["index"].to_numpy()[rows], index):
+        if not np.array_equal(samples["index"].to_numpy()[rows], inputs["index"]):
             raise BadInput(
-                f"The scores of {label!r}, seed {seed}, do not match the inputs of {benchmark!r}."
+                f"The scores of {label!r}, seed {seed}, do not match the inputs of "
+                f"{samples['benchmark'].iloc[0]!r}."
             )
     methods = {}
     for label in record.methods:
         if seeds := sorted(int(seed) for method, seed in jobs if method == label):
             rows = np.stack([jobs[label, seed] for seed in seeds])
-            predictions = samples["prediction"].to_numpy()[rows[:, inside]]
-            predicted = (predictions != NO_PREDICTION).any(axis=1).all()
-            correct = predictions == labels if predicted else None
-            methods[label] = MethodScores(seeds, samples["uncertainty"].to_numpy()[rows], correct)
+            by_seed = [
+                id_columns(samples.iloc[own[inside]], losses.iloc[scored.get((label, seed), [])])
+                for seed, own in zip(seeds, rows, strict=True)
+            ]
+            shared = set.intersection(*map(set, by_seed)) - {"uncertainty", *PARTS}
+            columns = {name: np.stack([each[name] for each in by_seed]) for name in shared}
+            parts = {
+                x: samples[x].to_numpy(float)[rows]
+                for x in PARTS
+                if all(x in own for own in by_seed)
+            }
+            uncertainty = samples["uncertainty"].to_numpy()[rows]
+            methods[label] = MethodScores(seeds, uncertainty, columns, parts)
     return Scores(inputs, inside, outside, methods)
 
 

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from uqbench.errors import BadInput
+from uqbench.messages.errors import BadInput
 from uqbench.runs import layout
 from uqbench.runs.record import RunRecord
-from uqbench.storage import file_digest, write_bytes
+from uqbench.store.files import file_digest, write_bytes
 
 
 class Update:

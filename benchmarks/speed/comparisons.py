@@ -1,0 +1,192 @@
+"""The rows of the speed benchmark: what is compared with what, and the targets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from uqbench.data.corruptions import CORRUPTIONS, SEVERITIES
+
+from . import given_network, large_arrays, many_classes, whole_runs, workloads
+from .timing import Comparison, Side
+
+CNN, RESNET = "paper-cnn", "paper-resnet18"
+TRAINING_PASS = {"centroid_update": "training-pass"}
+# Options that differ from the paper's recipe, and the target for those that aim at one.
+RECIPES: list[tuple[dict[str, Any], float | None]] = [
+    ({}, None),
+    (TRAINING_PASS, None),
+    ({"penalty_share": 0.125} | TRAINING_PASS, 1.5),
+    ({"penalty_every": 4} | TRAINING_PASS, 1.5),
+    ({"penalty_every": 8} | TRAINING_PASS, 1.5),
+    ({"penalty_weight": 0} | TRAINING_PASS, None),
+]
+
+
+@dataclass(frozen=True)
+class Size:
+    batch: int
+    images: int
+    """In the training set of a whole run."""
+    share: float = 1
+    """Of the sizes in the rows on a classifier that is given."""
+
+    def counts(self, **images: int) -> dict[str, int]:
+        return {name: max(100, round(self.share * count)) for name, count in images.items()}
+
+
+def duq_step(network: str, target: float, rounds: int, size: Size) -> Comparison:
+    sides = [
+        Side("textbook", partial(workloads.textbook_step, network, size.batch)),
+        Side("uqbench", partial(workloads.uqbench_steps, "duq", network, size.batch), target),
+    ]
+    return Comparison(f"DUQ's exact step, {network}", sides, rounds, speed_up=True)
+
+
+def epoch(
+    method: str, network: str, device: str, steps: int, target: float, size: Size
+) -> Comparison:
+    arguments = method, network, size.batch, steps * size.batch, torch.device(device)
+    sides = [
+        Side("textbook", partial(workloads.textbook_epoch, *arguments)),
+        Side("uqbench", partial(workloads.uqbench_epoch, *arguments), target),
+    ]
+    title = f"A {method} epoch of {steps * size.batch:,} images, {network}, {device}"
+    return Comparison(title, sides, rounds=5, speed_up=True)
+
+
+def recipes(size: Size) -> Comparison:
+    def side(label: str, method: str, options: dict[str, Any], target: float | None) -> Side:
+        steps = options.get("penalty_every", 2)  # one whole cycle
+        work = partial(workloads.uqbench_steps, method, CNN, size.batch, steps, **options)
+        return Side(label, work, target, units=steps)
+
+    sides = [side("softmax", "softmax", {}, None)]
+    for options, target in RECIPES:
+        label = ", ".join(f"{name} = {value}" for name, value in options.items())
+        sides.append(side(label or "the paper's recipe", "duq", options, target))
+    return Comparison(f"A step under DUQ's cheaper recipes, {CNN}", sides, rounds=5)
+
+
+def thousand_classes(size: Size) -> Comparison:
+    sides = [
+        Side(label, partial(many_classes.step, label, size.batch), 2 if label == "duq" else None)
+        for label in many_classes.CONTENDERS
+    ]
+    return Comparison(f"A step on 1,000 classes, {many_classes.NETWORK}", sides, rounds=9)
+
+
+def inference(size: Size) -> Comparison:
+    count = 2 * size.batch  # many short turns resolve a small gap better than a few long ones
+    sides = [
+        Side(method, partial(workloads.uqbench_inference, method, CNN, count), target)
+        for method, target in [("softmax", None), ("duq", 1.1)]
+    ]
+    return Comparison(f"Inference on {count:,} images, {CNN}", sides, rounds=81, warm_ups=3)
+
+
+def post_hoc(size: Size) -> Comparison:
+    one_pass, everything = whole_runs.post_hoc_methods()
+    run = partial(whole_runs.run, images=size.images, epochs=3)
+    sides = [
+        Side("softmax alone", partial(run, ["softmax"])),
+        Side(f"the {len(one_pass)} on features and logits", partial(run, one_pass), 1.25),
+        Side(f"all {len(everything)}", partial(run, everything), 1.25),
+    ]
+    title = f"Post-hoc methods: a whole run on {size.images:,} images, 3 epochs, small-cnn"
+    return Comparison(title, sides, rounds=2, warm_ups=0)
+
+
+def scaling(size: Size) -> Comparison:
+    run = partial(whole_runs.run, ["softmax", "mahalanobis"], epochs=1)
+    few = size.images // 3
+    sides = [
+        Side(f"{few:,} images", partial(run, images=few)),
+        Side(f"{10 * few:,} images", partial(run, images=10 * few), 11),
+    ]
+    title = "Ten times the images: a whole run of softmax and mahalanobis, 1 epoch, small-cnn"
+    return Comparison(title, sides, rounds=1, warm_ups=0)
+
+
+def peer(size: Size) -> Comparison:
+    counts = size.counts(train=10_000, test=5000, near=5000, far=5000)
+    sides = [
+        Side("pytorch-ood", partial(given_network.pytorch_ood, counts)),
+        Side("one plain pass", partial(given_network.plain_pass, counts)),
+        Side("uqbench.compare", partial(given_network.seven_compared, counts), 2),
+    ]
+    title = f"Seven post-hoc methods on {sum(counts.values()):,} images, resnet20"
+    return Comparison(title, sides, 3, warm_ups=0, speed_up=True, check=given_network.same_aurocs)
+
+
+def grids(size: Size) -> Comparison:
+    counts = size.counts(
+        train=50_000, validation=1000, validation_ood=1000, test=5000, near=5000, far=5000
+    )
+    every = len(whole_runs.post_hoc_methods()[0])
+    one_more = partial(given_network.added, counts, [*given_network.SEVEN, "scale"])
+    sides = [
+        Side("one plain pass", partial(given_network.plain_pass, counts)),
+        Side(
+            f"the {every} on features and logits", partial(given_network.all_compared, counts), 1.25
+        ),
+        Side("an eighth method, on cached outputs", one_more, 0.1),
+    ]
+    title = f"Methods with their grids, on {counts['train']:,} training images, resnet20"
+    return Comparison(title, sides, rounds=1, warm_ups=0)
+
+
+def corruptions(size: Size) -> Comparison:
+    counts = size.counts(train=5000, validation=1000, test=2000, near=100, far=100)
+    copies = len(CORRUPTIONS) * len(SEVERITIES)
+    added = partial(given_network.added, counts, given_network.SEVEN, corruptions=True)
+    sides = [
+        Side("plain passes", partial(given_network.plain_pass, {"test": counts["test"]}, copies)),
+        Side("corrupted, and scored by seven methods", added, 1.3),
+    ]
+    title = f"{copies} copies of {counts['test']:,} test images, resnet20"
+    return Comparison(title, sides, rounds=1, warm_ups=0)
+
+
+def imagenet_scale(size: Size) -> Comparison:
+    few = size.counts(train=50_000)["train"]
+    width, classes = size.counts(width=2048, classes=1000).values()
+    work = partial(large_arrays.compared, width=width, classes=classes)
+    sides = [
+        Side(f"{few:,} training rows", partial(work, few)),
+        Side(f"{10 * few:,} training rows", partial(work, 10 * few), 12),
+    ]
+    title = f"{', '.join(large_arrays.METHODS)} on {width:,} features and {classes:,} classes"
+    return Comparison(title, sides, rounds=1, warm_ups=0, most_unmapped_bytes=3 * 10**9)
+
+
+def tricks(size: Size) -> Comparison:
+    step = partial(workloads.uqbench_steps, "duq", CNN, size.batch)
+    sides = [Side(f"without {trick}", partial(step, without=trick)) for trick in workloads.TRICKS]
+    title = f"DUQ's exact step with one trick off, {CNN}"
+    return Comparison(title, [Side("with all", step), *sides], rounds=25, warm_ups=2)
+
+
+Rows = dict[str, Callable[[Size], Comparison]]
+
+ON_CPU: Rows = {
+    "cnn-step": partial(duq_step, CNN, 2, 41),
+    "resnet-step": partial(duq_step, RESNET, 1.3, 3),
+    "softmax-epoch": partial(epoch, "softmax", CNN, "cpu", 10, 1.4),
+    "recipes": recipes,
+    "many-classes": thousand_classes,
+    "inference": inference,
+    "post-hoc": post_hoc,
+    "scaling": scaling,
+    "pytorch-ood": peer,
+    "grids": grids,
+    "corruptions": corruptions,
+    "imagenet-scale": imagenet_scale,
+}
+ON_GPU: Rows = {
+    "gpu-cnn": partial(epoch, "duq", CNN, "cuda", 200, 3),
+    "gpu-resnet": partial(epoch, "duq", RESNET, "cuda", 100, 3),
+}
+ON_REQUEST: Rows = {"tricks": tricks}

@@ -1,0 +1,43 @@
+"""What the methods that reshape or centre the features share."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from uqbench import Outputs, Query
+
+PERCENTILES = [65, 70, 75, 80, 85, 90, 95]
+TINY = 1e-30  # stands in for a divisor of 0
+
+
+def mean_of(train: Outputs) -> Tensor:
+    """Of the features, in float64."""
+    sums = [chunk.features.double().sum(dim=0) for chunk in train.chunks()]
+    return torch.stack(sums).sum(dim=0) / train.count
+
+
+def energy_of(features: Tensor, layer: nn.Linear) -> Tensor:
+    logits = functional.linear(features.double(), layer.weight.double(), layer.bias.double())
+    return -logits.logsumexp(dim=1)
+
+
+def largest_of(features: Tensor, percentile: float) -> tuple[Tensor, Tensor]:
+    """The values and the positions of each row's entries above that percentile."""
+    width = features.shape[1]
+    return features.topk(max(1, width - round(width * percentile / 100)), dim=1)
+
+
+def sharpening(features: Tensor, largest: Tensor) -> Tensor:
+    """exp(Σ f / Σ of the largest f), as (batch, 1). The limit is for sums that nearly cancel."""
+    ratio = features.sum(dim=1) / largest.sum(dim=1).abs().clamp_min(TINY)
+    return ratio.clamp(-100, 100).exp()[:, None]
+
+
+def negative_features(query: Query) -> str | None:
+    if share := float((query.outputs().features < 0).float().mean()):
+        return (
+            "It assumes features that are not negative, as after a ReLU, but this network has "
+            f"negative ones{', in over a quarter of the entries' if share > 0.25 else ''}. Its "
+            "scores may mean little."
+        )
+    return None

@@ -1,0 +1,63 @@
+"""The committed reports, and the figures that the manual takes from them."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from uqbench.runs.folder import read_record
+
+PROJECT = Path(__file__).parents[2]
+PUBLISHED = PROJECT / "reports/published"
+SUITES = sorted(path.parent.name for path in PUBLISHED.glob("*/run.json"))
+PAGES = [PROJECT / "README.md", *PROJECT.glob("docs/*.md"), *PUBLISHED.rglob("*.md")]
+
+
+def test_they_take_under_ten_megabytes():
+    assert 0 < sum(path.stat().st_size for path in PUBLISHED.rglob("*.*")) < 10e6
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_each_file_is_as_a_finished_run_wrote_it(suite):
+    folder = PUBLISHED / suite
+    record = read_record(folder)
+    found = {
+        path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in folder.rglob("*.*")
+        if path.name != "run.json"
+    }
+    left_out = (".parquet", ".pdf", ".html", ".tex", "comparisons.csv")
+    assert found == {name: x for name, x in record.files.items() if not name.endswith(left_out)}
+    assert [each for each in record.problems if each.kind != "warning"] == record.pending == []
+    assert all(each.recipe.get("max_steps") is None for each in record.benchmarks.values())
+
+
+def published_results(run):
+    """The detection and confidence tables of `SUITE/BENCHMARK`, side by side."""
+    suite, benchmark = run.split("/")
+    paths = [PUBLISHED / suite / f"tables/{benchmark}-{x}.csv" for x in ("detection", "confidence")]
+    return pd.concat([pd.read_csv(x, index_col="method") for x in paths if x.exists()], axis=1)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/reproduction.md", "docs/published-figures.md"])
+def test_the_manuals_tables_have_the_published_figures(page):
+    """A table after `<!-- SUITE/BENCHMARK: COLUMN; COLUMN -->` starts with those columns."""
+    text = (PROJECT / page).read_text("utf-8")
+    tables = re.findall(r"^<!-- (\S+): (.+) -->\n\|.*\n\|.*\n((?:\|.*\n)+)", text, re.M)
+    assert len(tables) == text.count("<!--") > 0
+    for run, columns, rows in tables:
+        results = published_results(run)
+        for row in rows.splitlines():
+            label, *cells = row.strip("|").split("|")
+            label = re.search("`(.+?)`", label)[1]
+            for column, cell in zip(columns.split("; "), cells, strict=False):
+                measured = f"{results.loc[label, column]:.3f}"
+                assert cell.split()[0].strip("*") == measured, (label, column)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.relative_to(PROJECT).as_posix())
+def test_every_relative_link_leads_to_a_file(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,41 @@
+"""The scripts in examples/, as a user starts them."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import uqbench
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.slow
+def test_the_researchers_example_compares_and_ships(tmp_path):
+    command = [sys.executable, EXAMPLES / "compare_your_model.py"]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    run = uqbench.load_run(tmp_path / "reports/example/report")
+    assert not run.record.problems
+    assert run.results.query("metric == 'accuracy'")["value"].gt(0.9).tolist() == [True] * 18
+    known, unseen = map(int, re.findall(r"accepts (\d+)%", printed))
+    assert known > 85 and unseen < 40
+
+
+@pytest.mark.slow
+def test_the_engineers_example_goes_from_folders_to_a_served_decision(tmp_path):
+    command = [sys.executable, EXAMPLES / "ship_a_detector.py"]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    served = pd.DataFrame(json.loads(line) for line in printed.splitlines() if line[:1] == "{")
+    decided = pd.read_csv(tmp_path / "reports/example-detector/decisions.csv", dtype=str)
+    assert served["prediction"].tolist() == decided["prediction"].tolist()
+    assert served["accepted"].tolist() == decided["reason"].isna().tolist()
+    parts, scrap = served[:6], served[6:10]
+    assert (parts["accepted"] & (parts["prediction"] == list("012345"))).sum() >= 4
+    thresholds = uqbench.load_run(tmp_path / "reports/example-detector/report").table("thresholds")
+    assert thresholds.set_index("keep").loc["0.9", "scrap rejected"] > 0.6
+    assert not scrap["accepted"].all()
+    assert decided.iloc[-1][["path", "reason"]].tolist() == ["incoming/lens-cap.jpg", "blank"]

@@ -1,0 +1,51 @@
+"""Published grids, and the assumptions that methods state."""
+
+import pytest
+import torch
+
+import uqbench
+from uqbench import Outputs
+
+ASSUMING = ["ash", "scale", "dice"]
+
+
+def compare(methods, shift=0, **given):
+    generator = torch.Generator().manual_seed(0)
+    head = torch.eye(3, 20), torch.zeros(3)
+
+    def outputs(count, strength):
+        labels = torch.arange(count) % 3
+        features = torch.rand(count, 20, generator=generator) + strength * torch.eye(3, 20)[labels]
+        return Outputs(features + shift, (features + shift)[:, :3], labels)
+
+    sets = {"train": outputs(150, 1), "test": outputs(60, 1), "ood": {"faint": outputs(60, 0.5)}}
+    sets |= {"validation": outputs(60, 1), "validation_ood": outputs(60, 0.5)}
+    return uqbench.compare(methods=methods, head=head, **sets | given)
+
+
+def test_validation_ood_is_all_that_tuning_needs():
+    run = compare(["ash", "scale", "gen", "nci", "react", "knn", "energy"])
+    tried = run.tuning.groupby("method", observed=True).size().to_dict()
+    assert tried == {
+        "ash": 7,
+        "scale": 7,
+        "gen": 7,
+        "nci": 4,
+        "react": 4,
+        "knn": 3,
+    }  # of 150 inputs
+    for _, trials in run.tuning.groupby("method", observed=True):
+        assert trials.query("chosen")["value"].item() == trials["value"].max()
+    assert not len(compare(["ash"], validation_ood=None).tuning)
+
+
+@pytest.mark.parametrize("options", [{"percentile": 50}, {"tune": False}])
+def test_an_option_that_is_set_is_not_tuned(options):
+    assert not len(compare(["ash"], options={"ash": options}).tuning)
+
+
+@pytest.mark.parametrize(("shift", "warned"), [(0, []), (-0.5, ASSUMING)])
+def test_negative_features_are_reported_for_the_methods_that_assume_none(shift, warned):
+    run = compare([*ASSUMING, "energy"], shift, validation_ood=None)
+    assert [x.method for x in run.record.problems if "not negative" in x.reason] == warned
+    assert ("not negative" in run._repr_html_()) == bool(warned)

@@ -1,0 +1,36 @@
+"""When two labels are one class."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+
+# As pandas, a spreadsheet or numpy.savetxt writes a float. "1,000" may be a thousand.
+_FLOAT = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{1,30}(?:[eE][+-]?[0-9]{1,2})?|,00?)")
+
+
+def class_key(label: str) -> str:
+    """`1.0` is `1`, since one empty cell makes floats of a column. `007` is not `7`."""
+    if _FLOAT.fullmatch(label) and (number := Decimal(label.replace(",", "."))) == int(number):
+        return str(int(number))
+    # macOS stores accents in file names apart from their letters.
+    return unicodedata.normalize("NFC", label)
+
+
+def speller(known: Iterable[str]) -> Callable[[str], str]:
+    """Gives a label the first spelling that its class has among the `known`, if it has one.
+
+    "Cat" is the known "cat", unless letter case tells two of the known apart, as it does letters.
+    """
+    exact: dict[str, str] = {}
+    for name in known:
+        exact.setdefault(class_key(name), name)
+    cases = Counter(key.casefold() for key in exact)
+    folded = {key.casefold(): name for key, name in exact.items() if cases[key.casefold()] == 1}
+
+    def spelt(label: str) -> str:
+        key = class_key(label)
+        return exact.get(key, folded.get(key.casefold(), label))
+
+    return spelt

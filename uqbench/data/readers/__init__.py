@@ -1,0 +1,1 @@
+"""Readers for the folders, tables and archives that users bring."""

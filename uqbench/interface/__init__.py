@@ -1,0 +1,1 @@
+"""All that a plugin sees: methods, models, data sets and their inputs."""

@@ -1,0 +1,107 @@
+"""Post-hoc methods that read the layers inside the classifier."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any
+
+import torch
+from pydantic import BeforeValidator, PositiveInt
+from torch import Tensor
+
+from uqbench.interface.layers import as_maps, body_of, choose_layers, watching
+from uqbench.interface.method import Prediction, Query, Task
+from uqbench.interface.model import Outputs
+from uqbench.interface.posthoc import PostHoc
+from uqbench.interface.split import Split
+from uqbench.messages.progress import Progress
+
+_PROBE = 3  # inputs, on which the layers are found
+
+
+class Layered(PostHoc):
+    """Its `fit` and `uncertainty` get `outputs.layers`: by name, what `reduce` made of each layer.
+
+    A layer's output is reduced as soon as it is computed, so no set's feature maps are ever held.
+    If even the reduced training set is too large, override `fit_on`, and go through `batches`.
+    """
+
+    layers: Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)] = []  # noqa: RUF012
+    """Names from `named_modules()`, or patterns with *. By default, the end of each main block."""
+    training_inputs: PositiveInt | None = None
+    """How many to fit on, drawn at random. By default, all."""
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        if not isinstance(cls.needs, str) and "layers" not in cls.needs:
+            cls.needs = (*cls.needs, "layers")
+
+    def reduce(self, maps: Tensor) -> Tensor:
+        """From one layer's output (batch, channels, positions) to (batch, ...)."""
+        return maps.mean(dim=2)
+
+    @property
+    def cost(self) -> str:
+        return "post-hoc, extra passes"
+
+    def fit_on(self, task: Task) -> None:
+        if type(self).fit is PostHoc.fit:
+            return
+        self._task = task
+        try:
+            train = task.split("train")
+            self.fit(self.gathered(train, self.training_rows(train)))
+        finally:
+            del self._task
+
+    @property
+    def validation(self) -> Outputs:
+        self._require("validation")
+        return self.gathered(self._task.split("validation"))
+
+    def predict(self, query: Query) -> Prediction:
+        # This pass gives the prediction too, so the shared one is neither used nor paid for.
+        outputs = self.read(query.inputs)
+        logs = self.log_probabilities(outputs)
+        return Prediction(logs, self.uncertainty(outputs))
+
+    def training_rows(self, train: Split) -> Tensor:
+        """The positions of the inputs to fit on, in a random order that is always the same."""
+        order = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))
+        return order[: self.training_inputs]
+
+    def batches(self, split: Split, rows: Tensor | None = None) -> Iterator[Outputs]:
+        """The outputs for a split or some of its rows, with `layers`, `labels` and `inputs`."""
+        rows = torch.arange(len(split)) if rows is None else rows
+
+        def read(part: slice) -> Outputs:
+            inputs, labels = split.take(rows[part])
+            return replace(self.read(inputs), labels=labels)
+
+        with Progress(f"{self.name}: a pass over {len(rows)} inputs", len(rows)) as progress:
+            for outputs in split._in_batches(read, len(rows)):
+                yield outputs
+                progress.advance(len(outputs.labels))
+
+    def gathered(self, split: Split, rows: Tensor | None = None) -> Outputs:
+        """All of `batches` at once, in the split's order and without the inputs."""
+        rows = None if rows is None else rows.sort().values
+        parts = [(x.features, x.logits, x.labels, x.layers) for x in self.batches(split, rows)]
+        features, logits, labels, layers = zip(*parts, strict=True)
+        joined = {name: torch.cat([each.pop(name) for each in layers]) for name in [*layers[0]]}
+        return Outputs(torch.cat(features), torch.cat(logits), torch.cat(labels), layers=joined)
+
+    def read(self, inputs: Any) -> Outputs:
+        """One pass over a batch."""
+        # What is found out about the network is no fitted state, so it is kept with the network.
+        known = vars(self.network).setdefault("_chosen_layers", {})
+        if (key := tuple(self.layers)) not in known:
+            probe = inputs[:_PROBE].clone() if isinstance(inputs, Tensor) else inputs
+            known[key] = choose_layers(self.network, probe, self.layers)
+        reduced: dict[str, Tensor] = {}
+
+        def see(name: str, made: Tensor) -> None:
+            reduced[name] = self.reduce(as_maps(made, known[key][name])).clone()
+
+        with watching(body_of(self.network), known[key], see):
+            outputs = self.network(inputs)
+        return replace(outputs, inputs=inputs, layers=reduced)

@@ -1,0 +1,142 @@
+"""The layers inside a network: their names, which to read by default, and their outputs."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from uqbench.interface.model import Backbone, Model
+from uqbench.messages.errors import BadInput, Unmet
+
+FEWEST_BLOCKS, MOST_BLOCKS = 4, 6
+
+Shapes = dict[str, list[tuple[int, ...]]]
+"""By layer, in the order in which they end, the shape of one input's output at each call."""
+
+
+def body_of(model: Model) -> nn.Module:
+    """The network as its makers wrote it, so that its layers have the names that users know."""
+    backbones = [each for each in model.modules() if isinstance(each, Backbone)]
+    body = backbones[-1].layers if backbones else model
+    return dict(body.named_children()).get("whole", body)
+
+
+@contextmanager
+def watching(
+    body: nn.Module, names: Iterable[str], see: Callable[[str, Tensor], None]
+) -> Iterator[None]:
+    """Call `see` with each of these layers' outputs, before any later layer can overwrite it."""
+
+    def hook(name: str, layer: nn.Module, given: Any, made: Any) -> None:
+        parts = made.values() if isinstance(made, Mapping) else made
+        first = next(iter(parts), None) if isinstance(made, Mapping | tuple | list) else made
+        if isinstance(first, Tensor) and first.is_floating_point() and first.ndim > 1:
+            see(name, first)
+
+    with ExitStack() as hooks:
+        for name in names:
+            layer = body.get_submodule(name)
+            hooks.enter_context(layer.register_forward_hook(partial(hook, name)))
+        yield
+
+
+def choose_layers(model: Model, inputs: Any, patterns: list[str]) -> dict[str, bool]:
+    """In the order in which they run, and for each whether its channels come last."""
+    body = body_of(model)
+    shapes: Shapes = {}
+    batches: dict[str, int] = {}
+
+    def note(name: str, made: Tensor) -> None:
+        shapes[name] = [*shapes.pop(name, []), tuple(made.shape[1:])]
+        batches[name] = len(made)
+
+    with watching(body, [name for name, _ in body.named_modules() if name], note):
+        logits = model(inputs).logits
+    # Some layers work on windows, or on positions that all inputs share.
+    shapes = {name: each for name, each in shapes.items() if batches[name] == len(logits)}
+    blocks = _default_blocks(body, shapes, logits.shape[1])
+    if not (names := _matching(patterns, shapes, blocks) if patterns else blocks):
+        raise Unmet("It reads the layers inside the network, and this one has none.")
+    widths = {len(each) for each in body.parameters() if each.ndim}
+    sequences = any(isinstance(each, nn.Conv1d) for each in body.modules())
+    return {name: _channels_last(shapes[name][0], widths, sequences) for name in names}
+
+
+def as_maps(made: Tensor, channels_last: bool) -> Tensor:
+    """(batch, channels, positions)"""
+    made = made.movedim(-1, 1) if channels_last else made
+    return made.reshape(*made.shape[:2], -1).float()
+
+
+def _matching(patterns: list[str], shapes: Shapes, blocks: list[str]) -> list[str]:
+    found: set[str] = set()
+    for pattern in patterns:
+        if not (names := [name for name in shapes if fnmatchcase(name, pattern)]):
+            raise BadInput(
+                f"No layer named {pattern!r} gives a tensor with a row for each input. The names "
+                f"are those of `named_modules()`, and the default is {', '.join(blocks)}."
+            )
+        if not (once := [name for name in names if len(shapes[name]) == 1]):
+            raise BadInput(
+                f"The layer {names[0]!r} runs {len(shapes[names[0]])} times in a pass. Name the "
+                "block that holds it, or a layer that runs once."
+            )
+        found.update(once)
+    return [name for name in shapes if name in found]
+
+
+def _default_blocks(body: nn.Module, shapes: Shapes, classes: int) -> list[str]:
+    """The network's largest parts, divided until there are enough, and thinned out evenly."""
+    modules = dict(body.named_modules())
+    sizes = {
+        name: sum(each.numel() for each in module.parameters() if each.ndim > 1)
+        for name, module in modules.items()
+    }
+
+    def parts(name: str) -> list[str]:
+        found: list[str] = []
+        for child, _ in modules[name].named_children():
+            own = f"{name}.{child}" if name else child
+            if own in modules:  # or else it is one that has another name too
+                found += [own] if len(shapes.get(own, ())) == 1 else parts(own)
+        return found
+
+    chosen = set(parts(""))
+    while sum(sizes[name] > 0 for name in chosen) < FEWEST_BLOCKS:
+        divisible = [name for name in sorted(chosen) if any(sizes[x] for x in parts(name))]
+        if not divisible:
+            break
+        largest = max(divisible, key=sizes.__getitem__)
+        chosen = chosen - {largest} | {*parts(largest)}
+    blocks: list[str] = []
+    for name in (name for name in shapes if name in chosen):
+        if sizes[name] or not blocks:
+            blocks.append(name)
+        elif _same_kind(shapes[name][0], shapes[blocks[-1]][0]):
+            blocks[-1] = name  # an activation, a normalisation or a pooling ends the block
+    if blocks[1:] and not any(sizes[name] for name in _up_to(blocks[0], shapes)):
+        del blocks[0]  # which only reshapes the input
+    if blocks[1:] and shapes[blocks[-1]][0] == (classes,):
+        del blocks[-1]  # the head
+    count = min(len(blocks), MOST_BLOCKS)
+    return [blocks[round(at * (len(blocks) - 1) / max(count - 1, 1))] for at in range(count)]
+
+
+def _up_to(last: str, shapes: Shapes) -> list[str]:
+    return [*shapes][: [*shapes].index(last) + 1]
+
+
+def _same_kind(shape: tuple[int, ...], earlier: tuple[int, ...]) -> bool:
+    """Not so once all positions have been pooled or flattened."""
+    return len(shape) == len(earlier) and (shape == earlier or math.prod(shape[1:]) > 1)
+
+
+def _channels_last(shape: tuple[int, ...], widths: set[int], sequences: bool) -> bool:
+    """Convolutions put channels first and transformers last. The weights tell which it is."""
+    if (shape[0] in widths) != (shape[-1] in widths):
+        return shape[-1] in widths
+    return not sequences if len(shape) == 2 else len(shape) > 2 and shape[0] == shape[1] != shape[2]

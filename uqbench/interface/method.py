@@ -1,0 +1,203 @@
+"""The one interface that every uncertainty method has."""
+
+import math
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Protocol
+
+import torch
+from torch import Tensor
+
+from uqbench.interface.model import Backbone, Classifier, Model, Outputs
+from uqbench.interface.options import plain_options, resolve_options
+from uqbench.interface.probabilities import entropy, log_probabilities
+from uqbench.interface.split import Split
+
+NEEDS = (
+    "training", "validation", "auxiliary", "classifier", "logits", "last_layer", "inputs", "layers",
+)  # fmt: skip
+FittingSplit = Literal["train", "validation", "validation_ood"]
+
+
+@dataclass
+class Prediction:
+    """A method's answer for a batch. The predicted class is the most probable one."""
+
+    log_probabilities: Tensor  # (batch, classes)
+    uncertainty: Tensor  # (batch,); higher means less trust
+    confidence: Tensor | None = None  # (batch,) from 0 to 1; by default the largest probability
+    aleatoric: Tensor | None = None  # (batch,) how ambiguous the input is, if the method can tell
+    epistemic: Tensor | None = None  # (batch,) how unfamiliar it is
+
+    @classmethod
+    def of_samples(cls, logits: Tensor) -> "Prediction":
+        """From the logits (samples, batch, classes) of several members, passes or draws.
+
+        The uncertainty is the entropy of their mean probabilities. Its aleatoric part is their
+        mean entropy, and the epistemic part is the rest.
+        """
+        logs = log_probabilities(logits)
+        mean = logs.logsumexp(dim=0) - math.log(len(logs))
+        total, aleatoric = entropy(mean), entropy(logs).mean(dim=0)
+        return cls(mean, total, aleatoric=aleatoric, epistemic=(total - aleatoric).clamp_min(0))
+
+
+class Query:
+    """A batch to predict on."""
+
+    def __init__(self, inputs: Callable[[], Tensor], outputs: Callable[[int], Outputs]) -> None:
+        self._inputs, self._outputs = inputs, outputs
+
+    @cached_property
+    def inputs(self) -> Tensor:
+        """The preprocessed inputs."""
+        return self._inputs()
+
+    def outputs(self, member: int = 0) -> Outputs:
+        """What `models[member]` gives for them. Methods that share a network share this pass."""
+        return self._outputs(member)
+
+
+class Task:
+    """What a method may fit on. It holds no test data."""
+
+    def __init__(
+        self,
+        classes: int,
+        deviation: tuple[float, ...],
+        split: Callable[[str], Split],
+        outputs: Callable[[str, int], Outputs],
+        shape: tuple[int, ...] = (),
+        splits: Collection[str] = ("train", "validation"),
+    ) -> None:
+        self.classes = classes
+        self.shape = shape
+        """Of one input: (channels, height, width) or (features,)."""
+        self.deviation = deviation
+        """What preprocessing divided each channel or feature by."""
+        self.splits = frozenset(splits)
+        """Those that the method may ask for."""
+        self._split, self._outputs = split, outputs
+
+    def split(self, name: FittingSplit) -> Split:
+        return self._split(self._permitted(name))
+
+    def outputs(self, name: FittingSplit, member: int = 0) -> Outputs:
+        """What `models[member]` gives for a whole split, unaugmented, with its labels."""
+        return self._outputs(self._permitted(name), member)
+
+    def _permitted(self, name: str) -> str:
+        if name not in ("train", "validation", *self.splits):
+            raise ValueError(f"A method may fit on 'train' and 'validation', not on {name!r}.")
+        return name
+
+
+class MethodFiles(Protocol):
+    """What saves and loads methods. It takes the registry, so the plugins' layer supplies it."""
+
+    def save(self, method: "Method", path: Path) -> None: ...
+
+    def load(self, path: Path, plugins: Iterable[Path | str], device: Any) -> "Method": ...
+
+
+class Method:
+    """An uncertainty method. Its options are the fields that have a type and a default.
+
+    The engine trains what `build` returns, puts it in `models`, calls `fit_on` once and then
+    `predict` batch by batch, both in eval mode and without gradients. Whatever `fit_on` stores
+    on `self` is saved with the method.
+    """
+
+    name: ClassVar[str] = ""
+    paper: ClassVar[str] = ""
+    note: ClassVar[str] = ""
+    """What reports should tell their readers about this method's numbers."""
+    needs: ClassVar[tuple[str, ...]] = ()
+    """Out of `NEEDS`. A benchmark that cannot meet a need skips the method, by name.
+
+    "training" asks for a network of its own. It comes with overriding `build`.
+    """
+    optional_splits: ClassVar[tuple[str, ...]] = ()
+    """Out of "validation" and "validation_ood": what it fits on if `task.splits` has them."""
+    lacks: ClassVar[tuple[str, ...]] = ()
+    """Out of "logits" and "last_layer": what a rule paired with this method cannot have."""
+    requires: ClassVar[tuple[str, ...]] = ()
+    """Optional packages that it imports. Without them it is skipped, by name."""
+    recipe: ClassVar[dict[str, Any]] = {}
+    """Changes to the benchmark's training recipe. Reports show them."""
+    published_grid: ClassVar[dict[str, list[Any]]] = {}
+    """By option, the values to choose from wherever there is a `validation_ood` set."""
+
+    networks_option: ClassVar[str] = ""
+    """The option that sets `networks`. With given classifiers, its default is their number."""
+
+    saved_without: ClassVar[dict[str, Any]] = {}
+    """For each option that was added later, its value for a method that was saved before."""
+
+    borrows_network: ClassVar[bool] = False
+    """Whether its network counts as another method's, so that --force leaves it alone."""
+    _files: ClassVar[MethodFiles]
+
+    models: list[Model]
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        if not isinstance(cls.needs, str) and "training" not in cls.needs:
+            trains = cls.build is not Method.build or {"auxiliary", "classifier"} & {*cls.needs}
+            cls.needs = (*cls.needs, "training") if trains else cls.needs
+
+    def __init__(self, **options: Any) -> None:
+        vars(self).update(resolve_options(type(self), options, repr(self.name)))
+
+    def build(self, backbone: Backbone, classes: int) -> Model:
+        """An untrained model. Methods that keep this default share one trained classifier."""
+        return Classifier(backbone, classes)
+
+    def fit_on(self, task: Task) -> None:
+        """Compute whatever `predict` needs besides the trained models."""
+
+    def predict(self, query: Query) -> Prediction:
+        raise NotImplementedError
+
+    def failed_assumption(self, query: Query) -> str | None:
+        """A sentence for the report, if this batch of ID inputs shows that the method is unfit."""
+        return None
+
+    @classmethod
+    def grid_for(cls, classes: int) -> dict[str, list[Any]]:
+        """The part of `published_grid` that is worth trying with this many classes."""
+        return cls.published_grid
+
+    @property
+    def networks(self) -> int:
+        """How many models to train, each from its own initial weights and batch order."""
+        return 1
+
+    @property
+    def cost(self) -> str:
+        return "1 network" if self.networks == 1 else f"{self.networks} networks"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return plain_options(self)
+
+    def state_dict(self) -> dict[str, Any]:
+        """What fitting stored. The models' weights are saved apart from it."""
+        own = {"models", "_task", *plain_options(self)}
+        return {name: value for name, value in vars(self).items() if name not in own}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def save(self, path: Path | str) -> None:
+        """Write the fitted method, with its options and weights, as one safetensors file."""
+        self._files.save(self, Path(path))
+
+    @staticmethod
+    def load(
+        path: Path | str, plugins: Iterable[Path | str] = (), device: torch.device | str = "cpu"
+    ) -> "Method":
+        """Read what `save` wrote. It holds no code, so name the files of any plugins it needs."""
+        return Method._files.load(Path(path), plugins, device)

@@ -1,0 +1,158 @@
+"""A whole run: two waves of jobs, training and then scoring."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from uqbench.jobs.collecting import Collected, assemble, collect
+from uqbench.jobs.describing import benchmark_record, provenance
+from uqbench.jobs.executors import Executor
+from uqbench.jobs.job import Job, Outcome
+from uqbench.jobs.plan import Entrant, Plan
+from uqbench.jobs.tuning import forget_trials
+from uqbench.messages.progress import duration, say
+from uqbench.runs.record import Problem, RunRecord
+from uqbench.runs.run import Run
+from uqbench.store.cache import Entry
+from uqbench.store.files import digest, write_bytes
+
+
+class Runner:
+    def __init__(
+        self,
+        plan: Plan,
+        executor: Executor,
+        out: Path | None,
+        interim: Callable[[Run], None] | None = None,
+    ) -> None:
+        """Tracebacks go to `out`, or are printed. `interim` gets the run before each long wait."""
+        self.plan, self.executor, self.out, self.interim = plan, executor, out, interim
+        self.problems = [self._logged(problem, log) for problem, log in plan.problems]
+        self.failures: dict[str, Outcome] = {}
+        self.entries: dict[str, list[Entry] | None] = {}
+        self.collected: dict[str, Collected] = {}
+        self.records = {name: benchmark_record(p) for name, p in plan.benchmarks.items()}
+        self.changes: dict[str, str] = {}
+        self.done: set[str] = set()
+        self.total = 0
+
+    def run(self, together: bool) -> Run:
+        """Run what the cache lacks: benchmark by benchmark, or `together` to fill many workers."""
+        plan = self.plan
+        forced = plan.forced()
+        for job in forced:
+            plan.cache.remove(job.kind, job.entry)
+        forget_trials(plan.cache, {job.contender.name for job in forced})
+        waiting = {name: self._unscored(name) for name in plan.benchmarks}
+        for name in [name for name, entrants in waiting.items() if not entrants]:
+            self._collect(name)
+            del waiting[name]
+        training = {name: self._untrained(entrants) for name, entrants in waiting.items()}
+        self.total = len(_distinct(job for jobs in training.values() for job in jobs))
+        self.total += len(
+            _distinct(entrant.scoring for entrants in waiting.values() for entrant in entrants)
+        )
+        groups = [list(waiting)] if together else [[name] for name in waiting]
+        with closing(self.executor):
+            for group in groups:
+                self._wave(job for name in group for job in training[name])
+                entrants = [entrant for name in group for entrant in waiting[name]]
+                self._wave(entrant.scoring for entrant in entrants if not self._blocked(entrant))
+                for name in group:
+                    self._collect(name)
+                # Without training ahead, the final report is only moments away.
+                ahead = any(jobs for name, jobs in training.items() if name not in self.collected)
+                if ahead and self.interim and any(each.scores for each in self.collected.values()):
+                    self.interim(self._assembled())
+        return self._assembled()
+
+    def _unscored(self, name: str) -> list[Entrant]:
+        entrants = self.plan.benchmarks[name].entrants
+        self.entries |= {
+            entrant.scoring.key: entrant.scoring.made(self.plan.cache) for entrant in entrants
+        }
+        return [entrant for entrant in entrants if not self.entries[entrant.scoring.key]]
+
+    def _untrained(self, entrants: list[Entrant]) -> list[Job]:
+        jobs = _distinct(job for entrant in entrants for job in entrant.training)
+        return [job for job in jobs if not job.made(self.plan.cache)]
+
+    def _wave(self, jobs: Iterable[Job]) -> None:
+        # Benchmarks can share a job, which is counted and tried once.
+        new = [job for job in _distinct(jobs) if job.key not in self.done]
+        for job, outcome in self.executor.run(new):
+            self.done.add(job.key)
+            if outcome.failure and not outcome.skipped and (changes := self._changes(job)):
+                outcome = replace(outcome, failure=f"{changes} {outcome.failure}")
+            ending = f"failed: {outcome.failure}" if outcome.failure else duration(outcome.seconds)
+            ending = "skipped" if outcome.skipped else ending
+            say(f"[{len(self.done)}/{self.total}] {job.title}: {ending}")
+            if outcome.failure:
+                self.failures[job.key] = outcome
+
+    def _changes(self, job: Job) -> str:
+        """Which of the user's files differ now. A worker never saw the old ones."""
+        if not self.changes.get(name := job.context.benchmark):
+            files = self.plan.benchmarks[name].source.prepared.files
+            found = [*dict.fromkeys(change for each in files for change in each.changes())]
+            more = [f"So were {len(found) - 3:,} other files."] if found[3:] else []
+            self.changes[name] = " ".join(found[:3] + more)
+        return self.changes[name]
+
+    def _blocked(self, entrant: Entrant) -> Outcome | None:
+        """The failed training that it cannot do without. A grid can lose a NaN candidate."""
+        tuned = bool(entrant.scoring.contender.trained.grid)
+        failures = (self.failures[job.key] for job in entrant.training if job.key in self.failures)
+        return next((failure for failure in failures if not (tuned and failure.diverged)), None)
+
+    def _collect(self, name: str) -> None:
+        planned, scored = self.plan.benchmarks[name], []
+        for entrant in planned.entrants:
+            if entries := self.entries[entrant.scoring.key] or entrant.scoring.made(
+                self.plan.cache
+            ):
+                scored.append((entrant, entries))
+                continue
+            outcome = self._blocked(entrant) or self.failures.get(entrant.scoring.key) or Outcome()
+            problem = Problem(
+                kind="skipped" if outcome.skipped else "failed",
+                benchmark=name,
+                method=entrant.label,
+                seed=entrant.scoring.seed,
+                reason=outcome.failure or "Its scores left the cache during the run.",
+            )
+            self.problems.append(self._logged(problem, outcome.traceback))
+        self.collected[name] = collect(planned.source.prepared, scored)
+
+    def _logged(self, problem: Problem, traceback: str) -> Problem:
+        if not traceback:
+            return problem
+        if self.out is None:
+            say(traceback)
+            return problem
+        log = f"logs/{digest(problem.model_dump())[:12]}.log"
+        write_bytes(self.out / log, f"{problem.model_dump_json()}\n\n{traceback}".encode())
+        return problem.model_copy(update={"log": log})
+
+    def _assembled(self) -> Run:
+        names = [name for name in self.plan.benchmarks if name in self.collected]
+        parts = [self.collected[name] for name in names]
+        # Where the scores were made, which a cache or a cluster sets apart from this machine.
+        hardware = sorted({machine for part in parts for machine in part.hardware})
+        record = RunRecord(
+            name=self.plan.request.name,
+            provenance=[provenance(self.plan, self.records, " and ".join(hardware) or "none used")],
+            benchmarks={name: self.records[name] for name in names},
+            scores=[score for part in parts for score in part.scores],
+            problems=self.problems + [problem for part in parts for problem in part.problems],
+            pending=[name for name in self.plan.benchmarks if name not in names],
+        )
+        return assemble(record, parts)
+
+
+def _distinct(jobs: Iterable[Job]) -> list[Job]:
+    distinct: dict[str, Job] = {}
+    for job in jobs:
+        distinct.setdefault(job.key, job)
+    return list(distinct.values())

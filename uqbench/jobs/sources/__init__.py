@@ -1,0 +1,1 @@
+"""Where a benchmark's classifiers come from. Nothing downstream tells the kinds apart."""

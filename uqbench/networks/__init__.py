@@ -1,0 +1,1 @@
+"""Networks by name, and the checkpoints that users bring for them."""

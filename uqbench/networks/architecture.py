@@ -1,0 +1,75 @@
+"""A benchmark's network by name, from whichever family has it."""
+
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from pydantic import BaseModel, ConfigDict, Field
+from torch import nn
+
+from uqbench.interface.model import Backbone
+from uqbench.networks import own_files
+from uqbench.networks.adapters import as_backbone
+from uqbench.networks.built_in import BUILT_IN, Shape
+from uqbench.networks.published import CLASSIFIERS
+
+NAMES = (*BUILT_IN, *CLASSIFIERS)
+
+
+def timm_models() -> ModuleType:
+    from uqbench.networks import timm_models  # which takes seconds
+
+    return timm_models
+
+
+def is_own(name: str) -> bool:
+    """A plugin that has registered a published classifier's name with timm keeps it."""
+    taken = name in CLASSIFIERS and "timm" in sys.modules and sys.modules["timm"].is_model(name)
+    return name in NAMES and not taken
+
+
+class Architecture(BaseModel):
+    """Enough to rebuild a benchmark's network, without its weights."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    shape: Shape
+    classes: int
+    frozen_width: int | None = None
+    """Set when the network is a frozen encoder, whose features are the methods' inputs."""
+    source: str | None = None
+    """The hash of that file's code, where the name is "nets.py:name"."""
+    file: Path | None = Field(default=None, exclude=True)
+    """Where the file is. This is never stored, so that no stored file can name code to run."""
+
+    @property
+    def from_timm(self) -> bool:
+        return self.file is None and not is_own(self.name)
+
+    def whole(self, classes: int) -> nn.Module:
+        """The classifier as its makers wrote it, which is what their checkpoints fit."""
+        if self.file is not None:
+            return own_files.create(self.file, self.name, classes)
+        if self.from_timm:
+            return timm_models().create(self.name, self.shape, classes)
+        return CLASSIFIERS[self.name](self.shape[0], classes)
+
+    def network(self, pretrained: bool = False) -> Backbone:
+        if self.name in BUILT_IN:
+            return BUILT_IN[self.name](self.shape)
+        if self.from_timm:
+            return timm_models().backbone(self.name, self.shape, pretrained)
+        return as_backbone(self.whole(self.classes), self.shape, self.name)
+
+    def backbone(self, pretrained: bool = False) -> Backbone:
+        """The part that a method builds on and trains."""
+        if self.frozen_width is not None:
+            return Backbone(nn.Identity(), self.frozen_width)
+        return self.network(pretrained)
+
+    def code(self) -> str:
+        """What identifies the network's code, where that is not uqbench's own."""
+        if self.file is not None:
+            return own_files.code_of(self.file).key
+        return timm_models().source(self.name) if self.from_timm else ""

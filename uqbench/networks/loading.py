@@ -1,0 +1,68 @@
+"""A checkpoint in its network, taken apart into a backbone and a linear layer."""
+
+import torch
+from torch import nn
+
+from uqbench.interface.model import Classifier
+from uqbench.messages.errors import BadInput
+from uqbench.networks.adapters import as_model, examined, probe
+from uqbench.networks.architecture import Architecture
+from uqbench.networks.checkpoints import Checkpoint, load_into
+
+
+def first_channels(architecture: Architecture, checkpoint: Checkpoint | None) -> int | None:
+    """Whether the first convolution takes 1 or 3 channels: in the checkpoint, if there is one."""
+    with torch.random.fork_rng(devices=[]):
+        layers = architecture.whole(architecture.classes).named_modules()
+    for name, layer in layers:
+        if isinstance(layer, nn.Conv2d):
+            weight = checkpoint.tensor(f"{name}.weight") if checkpoint else None
+            channels = (
+                weight.shape[1] if weight is not None and weight.ndim == 4 else layer.in_channels
+            )
+            return channels if channels in (1, 3) else None
+    return None
+
+
+@torch.no_grad()
+def trained_classifier(
+    architecture: Architecture, checkpoint: Checkpoint
+) -> tuple[Classifier, str]:
+    """The classifier, and which of the file's weights it took."""
+    name, shape, classes = architecture.name, architecture.shape, architecture.classes
+    whole = architecture.whole(classes)
+    last = checkpoint.tensor(f"{examined(whole, shape, name).head}.weight")
+    if last is not None and last.ndim and len(last) != classes:
+        if (len(last), classes) != (1, 2):
+            raise BadInput(
+                f"{checkpoint.path} has {len(last)} classes, but the data has {classes}."
+            )
+        whole = architecture.whole(1)
+    description = load_into(whole, checkpoint)
+    anatomy = examined(whole, shape, f"{name} with {checkpoint.path}")
+    if anatomy.classes != classes:
+        raise BadInput(
+            f"{name} gives {anatomy.outputs} logits, but the data has {classes} classes."
+        )
+    weights, theirs = whole.state_dict(), as_model(whole, anatomy)
+    model = Classifier(architecture.network(), classes).eval()
+    if isinstance(theirs, Classifier) and theirs.head.in_features == model.backbone.width:
+        layers = getattr(model.backbone.layers, "whole", model.backbone.layers)
+        body = {
+            key: value for key, value in weights.items() if not key.startswith(f"{anatomy.head}.")
+        }
+        layers.load_state_dict(body, strict=False)
+        layers.load_state_dict(_blank_head(layers, anatomy.head), strict=False)
+        model.head = theirs.head
+        if torch.allclose(model(probe(shape)).logits, theirs(probe(shape)).logits, 1e-3, 1e-3):
+            return model, description
+    raise BadInput(
+        f"{checkpoint.path} cannot be used: {name} does not end in a single linear layer. "
+        "uqbench.compare takes such a model in Python."
+    )
+
+
+def _blank_head(layers: nn.Module, head: str | None) -> dict[str, torch.Tensor]:
+    """The unused head that a backbone may still hold must not tell equal checkpoints apart."""
+    own = layers.state_dict().items()
+    return {key: torch.zeros_like(value) for key, value in own if key.startswith(f"{head}.")}

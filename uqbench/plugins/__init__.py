@@ -1,0 +1,1 @@
+"""Finding, saving and scaffolding methods and data sets."""

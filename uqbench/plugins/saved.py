@@ -1,0 +1,114 @@
+"""The one way in which a fitted method is saved: for the cache, a detector or `Method.save`."""
+
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from uqbench.interface.layered import Layered
+from uqbench.interface.method import Method
+from uqbench.interface.model import Model
+from uqbench.interface.posthoc import PostHoc
+from uqbench.messages.errors import BadInput
+from uqbench.networks.architecture import Architecture
+from uqbench.networks.own_files import file_part
+from uqbench.plugins.registry import Registry, load_registry
+from uqbench.store.tensors import load_state, save_state
+
+__all__ = ["Layered", "Method", "PostHoc", "SavedMethod", "equip", "trained_model"]
+
+# What the engine knows of each living method's models, by its id: who built them, and on what.
+_origins: dict[int, tuple[list[dict[str, Any]], Architecture | None]] = {}
+
+
+def trained_model(
+    builder: Method, architecture: Architecture, weights: dict[str, Any], device: torch.device | str
+) -> Model:
+    with torch.random.fork_rng(devices=[]):
+        model = builder.build(architecture.backbone(), architecture.classes)
+    model.load_state_dict(weights)
+    return model.to(device).eval()
+
+
+def equip(
+    method: Method, models: list[Model], builder: Method, architecture: Architecture | None
+) -> None:
+    """Give a method its models. In `knn@duq` their builder is DUQ, and otherwise the method."""
+    method.models = models
+    _origins[id(method)] = [] if builder is method else [_described(builder)], architecture
+    weakref.finalize(method, _origins.pop, id(method), None)
+
+
+def _described(method: Method) -> dict[str, Any]:
+    return {"name": method.name, "options": method.options}
+
+
+@dataclass(frozen=True)
+class SavedMethod:
+    methods: list[dict[str, Any]]
+    """The name and options of the method, and then of its models' builder if that is another."""
+    architecture: dict[str, Any] | None
+    """None if uqbench cannot build the models, because they were handed to it."""
+    models: list[dict[str, Any]]
+    fitted: dict[str, Any]
+
+    @classmethod
+    def of(cls, method: Method) -> Self:
+        if id(method) not in _origins:
+            raise ValueError(f"{method.name} has not been fitted.")
+        builder, architecture = _origins[id(method)]
+        return cls(
+            [_described(method), *builder],
+            architecture.model_dump(mode="json") if architecture else None,
+            [dict(model.state_dict()) for model in method.models],
+            method.state_dict(),
+        )
+
+    @classmethod
+    def read(cls, path: Path, device: torch.device | str = "cpu") -> Self:
+        return cls(**load_state(path, device))
+
+    def write(self, path: Path) -> None:
+        save_state(path, vars(self))
+
+    def create(self, registry: Registry) -> list[Method]:
+        kinds = [(registry.method(each["name"]), each["options"]) for each in self.methods]
+        return [kind(**kind.saved_without | options) for kind, options in kinds]
+
+    def built_on(self, registry: Registry) -> Architecture:
+        """The network's own file, if it has one, must be among those that the caller named."""
+        if self.architecture is None:
+            raise BadInput("This method was fitted on a model that the file does not hold.")
+        architecture = Architecture.model_validate(self.architecture | {"file": None})
+        if name := file_part(architecture.name):
+            architecture = architecture.model_copy(
+                update={"file": next((file for file in registry.files if file.name == name), None)}
+            )
+            if architecture.file is None:
+                raise BadInput(
+                    f"This detector needs the network {architecture.name}. Name the file {name} "
+                    "with --plugin, or with `plugins` in Python."
+                )
+        return architecture
+
+    def restore(self, registry: Registry, device: torch.device | str) -> Method:
+        parts = self.create(registry)
+        method, builder, architecture = parts[0], parts[-1], self.built_on(registry)
+        models = [trained_model(builder, architecture, each, device) for each in self.models]
+        equip(method, models, builder, architecture)
+        method.load_state_dict(self.fitted)
+        return method
+
+
+class _Files:
+    def save(self, method: Method, path: Path) -> None:
+        SavedMethod.of(method).write(path)
+
+    def load(self, path: Path, plugins: Iterable[Path | str], device: torch.device | str) -> Method:
+        return SavedMethod.read(path, device).restore(load_registry(plugins), device)
+
+
+Method._files = _Files()

@@ -1,0 +1,110 @@
+"""A run with its report at hand, for a notebook or a script."""
+
+import io
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from uqbench.messages.errors import BadInput
+from uqbench.report import figures, pages
+from uqbench.report.findings import findings, general_notices
+from uqbench.report.formats import frame_of_table
+from uqbench.report.paper import PaperTable, paper_table
+from uqbench.report.publishing import publish
+from uqbench.report.styles import styles_of
+from uqbench.report.tables import tables_of
+from uqbench.report.terminal import print_summary
+from uqbench.report.text import printable
+from uqbench.report.view import View
+from uqbench.runs import folder as stored
+from uqbench.runs.run import COLUMNS, Run
+
+
+class ReportedRun(Run):
+    """A run's stored tables, such as `results` and `samples`, and its report's tables and figures.
+
+    `benchmark` may be left out wherever the run has only one.
+    """
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        reported = cls(run.record, **{name: getattr(run, name) for name in COLUMNS})
+        reported.statistics.update(run.statistics)
+        return reported
+
+    def table(self, kind: str = "detection", benchmark: str | None = None) -> pd.DataFrame:
+        """One of the report's tables, with the columns of its CSV file."""
+        tables = {table.kind: table for table in tables_of(self._view(benchmark))}
+        return frame_of_table(tables[_chosen("table", kind, tables)])
+
+    def paper_table(self, **options: Any) -> PaperTable:
+        """A table for a paper, with `latex()`, `markdown()`, `frame()` and `save(path)`.
+
+        Args:
+            methods: The labels of the rows, in order.
+            metrics: The metrics, in order. By default, accuracy and AUROC.
+            sets: The OoD sets, in order. "near", "far" and "all" stand for their means.
+            benchmarks: Those to set side by side. By default, all.
+            names: What to call any method, set, metric or benchmark.
+            percent: Whether shares are given in percent.
+            decimals: The digits after the point.
+            spread: "deviation" over seeds, "interval" or "none".
+            layout: "openood" sets the other options as that paper's tables have them.
+        """
+        return paper_table(self, options)
+
+    def recommended(self, benchmark: str | None = None) -> str | None:
+        """The method that the report recommends, if any can be deployed."""
+        found = self._view(benchmark).recommendation
+        return found.method if found else None
+
+    def figure(self, kind: str, benchmark: str | None = None) -> Figure:
+        """One of the report's figures. A notebook shows it, and `savefig` writes it to a file."""
+        view = self._view(benchmark)
+        draw, _, _ = figures.FIGURES[_chosen("figure", kind, figures.FIGURES)]
+        with figures.themed():
+            if not view.methods or not (sheet := draw(view, styles_of(self.record))):
+                raise BadInput(f"The benchmark {view.name!r} has no data for the figure {kind!r}.")
+            sheet.figure.draw_without_rendering()  # ticks take their style when first drawn
+        return sheet.figure
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the run and its report to a folder, as `uqbench run --out` does."""
+        with stored.claim(path := Path(folder).expanduser()):
+            publish(self, path)
+
+    def __repr__(self) -> str:
+        lines = [f"Run {self.record.name!r}: see .results, .table() and .figure(kind)"]
+        lines += [f"  {name}: {findings(View(self, name))[0]}" for name in self.record.benchmarks]
+        lines += [f"  {each.kind}: {each.text}" for each in general_notices(self.record)]
+        return "\n".join(map(printable, lines))
+
+    def __str__(self) -> str:
+        """The tables and sentences that `uqbench run` prints."""
+        print_summary(self, text := io.StringIO())
+        return text.getvalue().strip()
+
+    def _repr_html_(self) -> str:
+        return pages.for_notebook(self)
+
+    def _view(self, benchmark: str | None) -> View:
+        if benchmark is None and len(self.record.benchmarks) == 1:
+            (benchmark,) = self.record.benchmarks
+        return View(self, _chosen("benchmark", benchmark, self.record.benchmarks))
+
+
+def load_run(folder: str | os.PathLike[str]) -> ReportedRun:
+    """The run in a folder, of this or an earlier uqbench. It needs no data, model or torch."""
+    return ReportedRun.of(stored.load_run(folder))
+
+
+def _chosen(what: str, name: str | None, valid: Collection[str]) -> str:
+    if name is None or name not in valid:
+        fault = f"Pass `{what}`." if name is None else f"There is no {what} {name!r}."
+        choices = f"Choose from: {', '.join(valid)}." if valid else "This run has none."
+        raise BadInput(f"{fault} {choices}")
+    return name

@@ -1,0 +1,61 @@
+"""Brings what an earlier uqbench stored up to today's format. It changes nothing on disk."""
+
+import shlex
+from itertools import pairwise
+from pathlib import PureWindowsPath
+
+import pandas as pd
+
+from uqbench.evaluation.table import METRICS
+from uqbench.runs.record import FORMAT_VERSION, UNHASHED, RunRecord
+from uqbench.runs.results import job_results
+from uqbench.runs.run import COLUMNS, JOB, Run, stacked
+
+
+def migrate_record(record: RunRecord) -> None:
+    """Fill the fields that its format lacked. `format` goes on saying how the tables are stored."""
+    if record.format < 2:
+        for source in record.provenance:
+            source.plugins = _plugins_in(source.command)
+        for name in record.benchmarks:
+            _note_checkpoint(record, name)
+
+
+def migrate_run(run: Run) -> None:
+    """Add the metrics that came later, from the stored scores. No stored result changes."""
+    later = METRICS.keys() - set(run.results["metric"])
+    losses = run.losses.groupby(JOB, observed=True).indices
+    rows = [
+        (*job, *result)
+        for job, samples in (run.samples.groupby(JOB, observed=True) if later else ())
+        for result in job_results(samples, run.losses.iloc[losses.get(job, [])], later)
+    ]
+    columns = COLUMNS["results"]
+    results = stacked([run.results, pd.DataFrame(rows, columns=columns)], columns)
+    order = results.groupby(JOB, observed=True, sort=False).ngroup().argsort(kind="stable")
+    run.results = results.iloc[order].reset_index(drop=True)
+    run.record.format = FORMAT_VERSION
+
+
+def _note_checkpoint(record: RunRecord, name: str) -> None:
+    """Format 1 took one checkpoint, as seed 0, and named it in the suite alone."""
+    benchmark = record.benchmarks[name]
+    specs = [source.suite.get("benchmarks", {}).get(name, {}) for source in record.provenance]
+    if not any(spec.get("checkpoint") for spec in specs):
+        return
+    benchmark.classifiers = {0: UNHASHED + record.files.get("samples.parquet", "")}
+    here = {x for spec in specs if not spec.get("checkpoint") for x in spec.get("methods") or ()}
+    for label, method in benchmark.methods.items():
+        method.trained_here = label in here
+    if not here:
+        benchmark.recipe = {}  # the defaults, which nothing was trained with
+
+
+def _plugins_in(command: str) -> list[str]:
+    try:
+        words = shlex.split(command)
+    except ValueError:  # edited by hand
+        return []
+    words = [x for word in words for x in (word.split("=", 1) if word[:2] == "--" else [word])]
+    # A Windows path may be divided by either slash, so this reads the paths of both systems.
+    return [PureWindowsPath(path).name for flag, path in pairwise(words) if flag == "--plugin"]

@@ -1,0 +1,1 @@
+"""Exporting a method, and the detector that results."""

@@ -1,0 +1,1 @@
+"""The cache, and files that are never seen half written."""

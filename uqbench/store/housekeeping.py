@@ -1,0 +1,60 @@
+"""What the cache holds, and removing what has not been used for a while."""
+
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from stat import S_ISREG
+
+from uqbench.store.cache import KINDS, Cache
+
+DAY = 86_400
+# An entry's folder, or the loose files in which format 1 kept decoded images.
+_OURS = re.compile(r"[0-9a-f]{16,64}(\.pixels|\.json|\.lock)?")
+
+
+@dataclass(frozen=True)
+class Stored:
+    kind: str
+    path: Path
+    size: int
+    unused_days: float
+    title: str
+
+
+def inventory(cache: Cache) -> Iterator[Stored]:
+    for kind in (*KINDS, "images", "slurm"):
+        for path in sorted((cache.root / kind).glob("*")):
+            if not _OURS.fullmatch(path.name):
+                continue
+            entry = cache.find(kind, path.name, check_files=False, touch=False)
+            other = "logs" if kind == "slurm" else "outdated" if path.suffix else "unfinished"
+            statuses = []
+            for each in [path, *path.rglob("*")]:
+                with suppress(FileNotFoundError):  # a live run is at work there
+                    statuses.append(each.stat())
+            size = sum(status.st_size for status in statuses if S_ISREG(status.st_mode))
+            used = max((status.st_mtime for status in statuses), default=time.time())
+            days = max(0, time.time() - used) / DAY
+            yield Stored(kind, path, size, days, entry.info["title"] if entry else other)
+
+
+def remove(cache: Cache, stored: Stored) -> bool:
+    """False if a live process is building it, or a Slurm job may still need it."""
+    if stored.path.is_file():
+        stored.path.unlink(missing_ok=True)
+        return True
+    queued = stored.kind == "slurm" and _is_queued(stored.path.name)
+    return not queued and cache.remove(stored.kind, stored.path.name)
+
+
+def _is_queued(array: str) -> bool:
+    if not shutil.which("squeue"):
+        return False
+    command = ["squeue", "--noheader", "--format=%j"]
+    answer = subprocess.run(command, capture_output=True, text=True)
+    return bool(answer.returncode) or array in answer.stdout

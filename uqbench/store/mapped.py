@@ -1,0 +1,104 @@
+"""Rows that may exceed memory: written to a file as they come, and then mapped into memory."""
+
+import math
+import mmap
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import IO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqbench.messages.errors import BadInput
+from uqbench.store.files import cache_folder, require_writable
+
+LARGE_BYTES = 2**27
+"""Anything smaller stays in memory."""
+CHUNK_BYTES = 2**24
+
+
+def bytes_of(rows: Tensor) -> memoryview:
+    return rows.detach().contiguous().view(-1).view(torch.uint8).numpy().data
+
+
+def private_copy(file: IO[bytes], dtype: torch.dtype, shape: Sequence[int]) -> Tensor:
+    """The file as a tensor. It takes memory only where it is written to, and the file stays."""
+    if (size := math.prod(shape) * dtype.itemsize) > LARGE_BYTES:
+        content = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
+        return torch.frombuffer(content, dtype=dtype).view(*shape)
+    tensor = torch.empty(*shape, dtype=dtype)
+    file.seek(0)
+    if size and file.readinto(bytes_of(tensor)) != size:  # type: ignore[attr-defined]
+        raise OSError(f"{file.name} ends too soon.")
+    return tensor
+
+
+class Pile:
+    """Takes batches of rows on the CPU, and gives each reader its own copy of them all."""
+
+    def __init__(self, parts: Iterable[Tensor] = ()) -> None:
+        self._parts: list[Tensor] = []
+        self._file: IO[bytes] | None = None
+        self._count = self._size = 0
+        for part in parts:
+            self.append(part)
+
+    def append(self, rows: Tensor) -> None:
+        self._parts.append(rows)
+        self._dtype, self._shape = rows.dtype, rows.shape[1:]
+        self._count += len(rows)
+        self._size += rows.nbytes
+        if self._size <= LARGE_BYTES:
+            return
+        if self._file is None:
+            self._file = _scratch_file(self._size)
+            weakref.finalize(self, self._file.close)
+        while self._parts:
+            self._file.write(bytes_of(self._parts.pop(0)))
+
+    def whole(self) -> Tensor:
+        if self._file is None:
+            return torch.cat(self._parts)
+        self._file.flush()
+        return private_copy(self._file, self._dtype, (self._count, *self._shape))
+
+
+def stacked(parts: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """`np.concatenate` of parts that have `count` rows in all. If large, a read-only map."""
+    first = next(parts := iter(parts))
+    shape = count, *first.shape[1:]
+    if (size := math.prod(shape) * first.itemsize) <= LARGE_BYTES:
+        return np.concatenate([first, *parts])
+    with _scratch_file(size) as file:
+        first.tofile(file)
+        for part in parts:
+            part.tofile(file)
+        return np.memmap(file, first.dtype, "r", 0, shape)
+
+
+def by_chunks(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+    """`function(*arrays)`, for one that treats each row by itself, with little memory."""
+    count, size = len(arrays[0]), sum(each.nbytes for each in arrays)
+    if size <= LARGE_BYTES:
+        return function(*arrays)
+    step = max(1, CHUNK_BYTES * count // size)
+    parts = ([each[at : at + step] for each in arrays] for at in range(0, count, step))
+    return stacked((function(*part) for part in parts), count)
+
+
+def finite_rows(array: np.ndarray) -> np.ndarray:
+    return by_chunks(lambda rows: np.isfinite(rows).all(axis=1), array)
+
+
+def _scratch_file(size: int) -> IO[bytes]:
+    """It has no name, and so goes with its last map. /tmp will not do, as it may be in memory."""
+    require_writable(folder := cache_folder(), "cache")
+    if size > (free := shutil.disk_usage(folder).free):
+        raise BadInput(
+            f"An array needs {size / 1e9:.1f} GB on disk, and {folder} has {free / 1e9:.1f} GB "
+            "free. Set UQBENCH_CACHE to a larger disk."
+        )
+    return tempfile.TemporaryFile(dir=folder)

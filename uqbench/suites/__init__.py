@@ -1,0 +1,1 @@
+"""Reading a suite, and preparing the data and the network of each benchmark."""

@@ -1,1 +1,0 @@
-"""Readers for the images, tables and checkpoints that users bring."""
