@@ -56,6 +56,7 @@ class DUQ(Method):
         "DUQ's confidence is its largest kernel K, not a probability. NLL, Brier and ECE use K/ΣK."
     )
     lacks = ("logits", "last_layer")
+    scoring_options = ("score",)
     saved_without: ClassVar[dict[str, Any]] = {
         "feature_length": 0,
         "largest_centroid": 0,

@@ -17,6 +17,7 @@ class RBF(Method):
     paper = DUQ.paper
     note = DUQ.note
     lacks = DUQ.lacks
+    scoring_options = DUQ.scoring_options
     saved_without = DUQ.saved_without
 
     feature_length: NonNegativeFloat = DUQ.feature_length

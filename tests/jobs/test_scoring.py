@@ -29,6 +29,24 @@ HOOKED = """
         def uncertainty(self, outputs):
             return self.last_layer(outputs.features)[:, 0]
 """
+LEAKY = """
+    from uqbench import Classifier
+    from uqbench.methods.softmax import Softmax
+
+    class Scaled(Classifier):
+        def loss(self, batch):
+            return self.method.rate * super().loss(batch)
+
+    class Leaky(Softmax):
+        name = "leaky"
+        scoring_options = ("rate",)
+        rate: float = 1
+
+        def build(self, backbone, classes):
+            model = Scaled(backbone, classes)
+            model.method = self
+            return model
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +102,32 @@ def test_a_scoring_option_or_other_scoring_code_trains_nothing(bench, monkeypatc
             monkeypatch.setattr(versions, "TRAINING", "raised")
         bench(ONE + change, methods=["mc-dropout"])
         assert bench.jobs[0] == "train mc-dropout, seed 0"
+
+
+@pytest.mark.parametrize("method", ["duq", "rbf"])
+def test_another_score_of_the_kernels_trains_nothing(bench, method):
+    first = bench(ONE, methods=[method]).samples
+    second = bench(ONE + f"options.{method}.score = 'entropy'", methods=[method]).samples
+    assert bench.jobs == [f"score {method}, seed 0"]
+    np.testing.assert_allclose(second["uncertainty"], first["aleatoric"], 1e-5)
+    bench(ONE + f"options.{method}.length_scale = 0.3", methods=[method])
+    assert bench.jobs[0] == f"train {method}, seed 0"
+
+
+def test_training_never_sees_the_value_of_a_scoring_option(bench, write):
+    """So a method that declares one wrongly still gets no stale network."""
+    plugins = (write("leaky.py", LEAKY),)
+    slow, fast = (
+        bench(
+            ONE + f"options.leaky.rate = {rate}",
+            methods=["leaky"],
+            plugins=plugins,
+            force=["leaky"],
+        )
+        for rate in (0, 5)
+    )
+    assert bench.jobs[0] == "train leaky, seed 0"
+    assert slow.samples["uncertainty"].equals(fast.samples["uncertainty"])
 
 
 def test_other_validation_data_refits_but_trains_nothing(bench, data):

@@ -61,6 +61,8 @@ def test_a_built_in_file_given_again_is_no_clash():
         ("raise SystemExit(3)", "SystemExit"),
         ("needs = ('validaton',)", "Did you mean 'validation'"),
         ("needs = ('validation')", "with the comma"),
+        ("scoring_options = ('k')", "with the comma"),
+        ("size: int = 1; scoring_options = ('sise',)", "Did you mean 'size'"),
         ("del name", "Mine needs a name"),
         ("k: int = 0.5", "The option 'k'"),
         ("recipe = {'epoch': 3}", "Did you mean 'epochs'"),

@@ -133,6 +133,12 @@ class Method:
     networks_option: ClassVar[str] = ""
     """The option that sets `networks`. With given classifiers, its default is their number."""
 
+    scoring_options: ClassVar[tuple[str, ...]] = ()
+    """Options that training sees at their defaults, so that changing one retrains nothing.
+
+    Needed only if `build` passes `self` on. Otherwise the engine sees which options it reads.
+    """
+
     saved_without: ClassVar[dict[str, Any]] = {}
     """For each option that was added later, its value for a method that was saved before."""
 

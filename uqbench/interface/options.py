@@ -13,7 +13,7 @@ from uqbench.messages.validation import canonical_key, explain
 NOT_OPTIONS = frozenset(
     {
         "name", "paper", "note", "cost", "needs", "lacks", "requires", "recipe", "borrows_network",
-        "optional_splits", "published_grid", "networks_option",
+        "optional_splits", "published_grid", "networks_option", "scoring_options",
     }
 )  # fmt: skip
 

@@ -64,6 +64,13 @@ class Contender(BaseModel):
     def create(self, registry: Registry) -> Method:
         return (registry.method(self.method) if self.method else Method)(**self.options)
 
+    def for_training(self, registry: Registry) -> Method:
+        """The method that builds its networks, with the scoring options at their defaults."""
+        method = self.trained.create(registry)
+        for name in method.scoring_options:
+            setattr(method, name, getattr(type(method)(), name))
+        return method
+
     def needs(self, registry: Registry) -> set[str]:
         """Those of its methods. A recipe of its own takes training too."""
         needs = {need for part in self.parts for need in part.create(registry).needs}

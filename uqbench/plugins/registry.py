@@ -138,13 +138,16 @@ def check_plugin(plugin: type[Method] | type[Dataset]) -> None:
         raise ValueError(f"A name is letters, digits and . + - _, which {plugin.name!r} is not.")
     if not issubclass(plugin, Method):
         return
-    if isinstance(plugin.needs, str):
-        raise TypeError(f'Write needs = ("{plugin.needs}",), with the comma.')
+    for field in ("needs", "scoring_options"):
+        if isinstance(given := getattr(plugin, field), str):
+            raise TypeError(f'Write {field} = ("{given}",), with the comma.')
     for need in set(plugin.needs) - set(NEEDS):
         raise unknown("need", need, NEEDS)
     if hasattr(plugin, "fit") and plugin.fit_on is Method.fit_on:
         raise TypeError("Only a PostHoc has `fit`. A Method fits in `fit_on(self, task)`.")
-    resolve_options(plugin, {}, repr(plugin.name))
+    options = resolve_options(plugin, {}, repr(plugin.name))
+    for option in set(plugin.scoring_options) - set(options):
+        raise unknown("scoring option", option, options)
     for option, values in plugin.published_grid.items():
         for value in values:
             resolve_options(plugin, {option: value}, repr(plugin.name))

@@ -34,7 +34,7 @@ class Trained(StoredNetworks):
         return choose_recipe(spec, len(self.prepared.splits["train"]), f"The benchmark {name!r}")
 
     def key(self, contender: Contender, seed: int, member: int) -> str:
-        splits, method = self.prepared.splits, contender.trained.create(self.registry)
+        splits, method = self.prepared.splits, contender.for_training(self.registry)
         own = None
         if "training" in method.needs:
             kind: type = type(method)
@@ -78,7 +78,7 @@ class Trained(StoredNetworks):
         return super().describe() | {"recipe": self.recipe.recorded(), "notes": notes}
 
     def trainer(self, contender: Contender, seed: int, member: int) -> Trainer:
-        method, splits = contender.create(self.registry), self.prepared.splits
+        method, splits = contender.for_training(self.registry), self.prepared.splits
         return Trainer(
             self._untrained(method, seed, member),
             self.split(splits["train"]),
