@@ -37,6 +37,7 @@ from uqbench import (
     Prediction,
     Query,
     Split,
+    Task,
     entropy,
     log_probabilities,
 )
@@ -72,7 +73,8 @@ class DUQ(Method):
     penalty_weight: NonNegativeFloat = 0.01  # λ
     penalty: Literal["two-sided", "two-sided-squared", "one-sided"] = "two-sided"
     extra_layer: bool = False  # a linear layer after the backbone, as in the paper's ResNet-18
-    score: Literal["distance", "entropy"] = "distance"  # the entropy of K/ΣK is not the paper's
+    # Not the paper's: the entropy of K/ΣK, and the distance from f to the nearest class mean of f.
+    score: Literal["distance", "entropy", "feature-distance"] = "distance"
 
     # The authors take the cross-entropy of K, whose gradient dies far from a centroid.
     loss: Literal["log-kernel", "kernel"] = "log-kernel"
@@ -100,13 +102,24 @@ class DUQ(Method):
             backbone = Backbone(nn.Sequential(backbone, nn.Linear(width, width)), width)
         return KernelNetwork(backbone, classes, self)
 
+    def fit_on(self, task: Task) -> None:
+        if self.score == "feature-distance":
+            train = task.outputs("train")
+            counts = train.labels.bincount(minlength=task.classes)
+            sums = counts.new_zeros(task.classes, train.features.shape[1], dtype=torch.float64)
+            for chunk in train.chunks():
+                sums.index_add_(0, chunk.labels, chunk.features.double())
+            self.means = (sums / counts[:, None])[counts > 0]
+
     def predict(self, query: Query) -> Prediction:
-        log_kernels = query.outputs().logits
-        nearest = log_kernels.amax(dim=1).double()  # K itself underflows, and would tie far inputs
-        logs = log_probabilities(log_kernels)
-        ambiguity = entropy(logs)
-        score = -nearest if self.score == "distance" else ambiguity
-        return Prediction(logs, score, nearest.exp(), aleatoric=ambiguity, epistemic=-nearest)
+        outputs = query.outputs()
+        nearest = outputs.logits.amax(dim=1).double()  # K underflows, and would tie far inputs
+        logs = log_probabilities(outputs.logits)
+        ambiguity, distance = entropy(logs), -nearest
+        if self.score == "feature-distance":
+            distance = torch.cdist(outputs.features.double(), self.means).amin(dim=1)
+        score = ambiguity if self.score == "entropy" else distance
+        return Prediction(logs, score, nearest.exp(), aleatoric=ambiguity, epistemic=distance)
 
 
 class FixedLength(nn.Module):

@@ -6,7 +6,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from torch import nn
+from torch.nn import functional
 from uqbench.methods.duq import DUQ
 
 from uqbench import Backbone, Batch, Query, Split
@@ -258,3 +260,22 @@ def test_only_features_longer_than_in_training_change_the_kernels_by_their_lengt
     outputs = model(torch.tensor([[0.01], [0.5], [1], [30]]) * longest * torch.eye(3)[0])
     assert outputs.features[:, 0].tolist() == pytest.approx([5, 5, 5, 150], rel=1e-5)
     assert outputs.logits[3].max() < 100 * outputs.logits[0].max()
+
+
+@pytest.mark.parametrize("name", ["duq", "rbf"])
+def test_the_feature_distance_is_to_the_nearest_class_mean_and_changes_no_prediction(
+    on_features, clusters, name
+):
+    features, labels, queries = clusters
+    features, labels = functional.normalize(features) * 5, 2 * labels  # classes 1 and 3 are absent
+
+    def predict(score):
+        method = on_features(name, features, labels, score=score)
+        return method.predict(Query(lambda: queries, lambda member: method.models[0](queries)))
+
+    found, plain = predict("feature-distance"), predict("distance")
+    means = np.stack([features[labels == label].mean(dim=0) for label in (0, 2, 4)])
+    expected = cdist(5 * functional.normalize(queries), means).min(axis=1)
+    np.testing.assert_allclose(found.uncertainty.detach(), expected, 1e-5)
+    assert found.epistemic.equal(found.uncertainty)
+    assert found.log_probabilities.equal(plain.log_probabilities)

@@ -112,6 +112,22 @@ def test_every_method_without_a_gradient_is_served(uqbench, every_method, files,
 
 
 @pytest.mark.slow
+def test_duqs_feature_distance_is_served(uqbench, scenes, files, write, tmp_path):
+    suite = f"""
+        methods = ["duq"]
+        options.duq.score = "feature-distance"
+        [benchmarks.parts]
+        train = '{scenes / "parts"}'
+        ood = ['{scenes / "scrap"}']
+        size = 16
+        epochs = 30
+    """
+    uqbench("run {} --out {}", write("suite.toml", suite), tmp_path / "run")
+    uqbench("export {} --method duq --onnx --out {}", tmp_path / "run", tmp_path / "detector")
+    assert_serves_as_predict_does(tmp_path / "detector", files)
+
+
+@pytest.mark.slow
 def test_a_plugin_is_served_once_its_file_is_named(uqbench, every_method, files):
     command, out = "export {} --method shaped --onnx --out {}", every_method / "shaped"
     assert "--plugin" in uqbench(command, every_method / "run", out, status=2)

@@ -23,6 +23,7 @@ LOOKUPS = {"getattr", "vars", "globals", "locals", "eval", "exec", "import_modul
 SUBCLASSES = re.compile(rb"__init_subclass__|__subclasses__|metaclass")  # reached by no name
 AFTER_TRAINING = {
     "predict", "fit_on", "fit", "uncertainty", "failed_assumption", "cost", "paper", "note",
+    "scoring_options",
 }  # fmt: skip
 
 
