@@ -42,6 +42,8 @@ from uqbench import (
     log_probabilities,
 )
 
+from .mahalanobis import class_means
+
 MAX_WEIGHTS = 2**24  # in W, above which the default centroid size shrinks
 MAX_OUTPUTS = 24_000  # classes × n, likewise: more would double the time of a small network's step
 LENGTH_SAMPLE = 2048  # training inputs, among which the longest features are sought
@@ -104,12 +106,7 @@ class DUQ(Method):
 
     def fit_on(self, task: Task) -> None:
         if self.score == "feature-distance":
-            train = task.outputs("train")
-            counts = train.labels.bincount(minlength=task.classes)
-            sums = counts.new_zeros(task.classes, train.features.shape[1], dtype=torch.float64)
-            for chunk in train.chunks():
-                sums.index_add_(0, chunk.labels, chunk.features.double())
-            self.means = (sums / counts[:, None])[counts > 0]
+            self.means, _ = class_means(task.outputs("train"))
 
     def predict(self, query: Query) -> Prediction:
         outputs = query.outputs()
