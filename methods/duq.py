@@ -13,12 +13,14 @@ has three parts:
 - The gradient penalty λ (‖∇ₓ Σ_c K_c‖ − 1)² keeps f sensitive to its input, so that unfamiliar
   inputs do not collapse onto a centroid, and smooth, so that it generalises.
 
-By default there are two main departures from the paper:
+By default there are three main departures from the paper:
 
 - f is scaled to a fixed length. Otherwise the clearest inputs, whose features are the longest, lie
   far from their class's mean, and σ differs in effect between networks.
 - The loss is mostly the cross-entropy of K/ΣK. It learns the classes as fast as a softmax does,
   while the paper's loss, at a small weight, keeps each class near its centroid.
+- The score is the distance from f to the nearest class mean, without W. A long training shrinks W
+  in the directions that do not tell classes apart, where unfamiliar inputs may differ most.
 """
 
 from typing import Annotated, Any, ClassVar, Literal
@@ -51,7 +53,7 @@ SMALLEST_PASS = 16  # inputs, when a batch is divided: BatchNorm normalises each
 
 
 class DUQ(Method):
-    """The distance to the nearest class centroid, −max_c log K_c, in a network trained for it."""
+    """The distance to the nearest class centroid, in a network trained for it."""
 
     name = "duq"
     paper = "van Amersfoort et al. 2020, arXiv:2003.02037"
@@ -75,8 +77,9 @@ class DUQ(Method):
     penalty_weight: NonNegativeFloat = 0.01  # λ
     penalty: Literal["two-sided", "two-sided-squared", "one-sided"] = "two-sided"
     extra_layer: bool = False  # a linear layer after the backbone, as in the paper's ResNet-18
-    # Not the paper's: the entropy of K/ΣK, and the distance from f to the nearest class mean of f.
-    score: Literal["distance", "entropy", "feature-distance"] = "distance"
+    # "distance" is the paper's −max log K, and the default if ‖f‖ is free. Otherwise the default is
+    # "feature-distance", which leaves out W. "entropy" is that of K/ΣK.
+    score: Literal["distance", "entropy", "feature-distance"] | None = None
 
     # The authors take the cross-entropy of K, whose gradient dies far from a centroid.
     loss: Literal["log-kernel", "kernel"] = "log-kernel"
@@ -105,7 +108,7 @@ class DUQ(Method):
         return KernelNetwork(backbone, classes, self)
 
     def fit_on(self, task: Task) -> None:
-        if self.score == "feature-distance":
+        if leaves_out_weights(self):
             self.means, _ = class_means(task.outputs("train"))
 
     def predict(self, query: Query) -> Prediction:
@@ -113,10 +116,14 @@ class DUQ(Method):
         nearest = outputs.logits.amax(dim=1).double()  # K underflows, and would tie far inputs
         logs = log_probabilities(outputs.logits)
         ambiguity, distance = entropy(logs), -nearest
-        if self.score == "feature-distance":
+        if leaves_out_weights(self):
             distance = torch.cdist(outputs.features.double(), self.means).amin(dim=1)
         score = ambiguity if self.score == "entropy" else distance
         return Prediction(logs, score, nearest.exp(), aleatoric=ambiguity, epistemic=distance)
+
+
+def leaves_out_weights(method: DUQ) -> bool:
+    return method.score == "feature-distance" if method.score else bool(method.feature_length)
 
 
 class FixedLength(nn.Module):

@@ -30,7 +30,7 @@ class RBF(Method):
     weight_deviation: PositiveFloat = DUQ.weight_deviation
     initial_weights: Literal["orthogonal", "normal"] = DUQ.initial_weights
     centroid_deviation: PositiveFloat | None = DUQ.centroid_deviation
-    score: Literal["distance", "entropy", "feature-distance"] = DUQ.score
+    score: Literal["distance", "entropy", "feature-distance"] | None = DUQ.score
 
     fit_on = DUQ.fit_on
     predict = DUQ.predict
