@@ -13,6 +13,7 @@ KERNELS = {
     "feature_length": 0,
     "length_scale": 0.3,
     "centroid_size": 10,
+    "score": "distance",
     "loss": "kernel",
     "loss_scale": 0.5,
     "softmax_weight": 0,

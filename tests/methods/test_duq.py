@@ -279,3 +279,20 @@ def test_the_feature_distance_is_to_the_nearest_class_mean_and_changes_no_predic
     np.testing.assert_allclose(found.uncertainty.detach(), expected, 1e-5)
     assert found.epistemic.equal(found.uncertainty)
     assert found.log_probabilities.equal(plain.log_probabilities)
+
+
+@pytest.mark.parametrize("name", ["duq", "rbf"])
+@pytest.mark.parametrize(("length", "default"), [(5, "feature-distance"), (0, "distance")])
+def test_the_default_score_is_the_papers_only_with_free_lengths(
+    on_features, clusters, name, length, default
+):
+    features, labels, queries = clusters
+
+    def scores(**options):
+        torch.manual_seed(0)
+        method = on_features(name, features, labels, feature_length=length, **options)
+        query = Query(lambda: queries, lambda member: method.models[0](queries))
+        return method.predict(query).uncertainty
+
+    same = [each for each in ("distance", "feature-distance") if scores(score=each).equal(scores())]
+    assert same == [default]

@@ -112,10 +112,10 @@ def test_every_method_without_a_gradient_is_served(uqbench, every_method, files,
 
 
 @pytest.mark.slow
-def test_duqs_feature_distance_is_served(uqbench, scenes, files, write, tmp_path):
+def test_duqs_kernel_distance_is_served(uqbench, scenes, files, write, tmp_path):
     suite = f"""
         methods = ["duq"]
-        options.duq.score = "feature-distance"
+        options.duq.score = "distance"
         [benchmarks.parts]
         train = '{scenes / "parts"}'
         ood = ['{scenes / "scrap"}']
