@@ -116,7 +116,7 @@ class DUQ(Method):
         nearest = outputs.logits.amax(dim=1).double()  # K underflows, and would tie far inputs
         logs = log_probabilities(outputs.logits)
         ambiguity, distance = entropy(logs), -nearest
-        if leaves_out_weights(self):
+        if leaves_out_weights(self) and hasattr(self, "means"):  # a subclass may replace `fit_on`
             distance = torch.cdist(outputs.features.double(), self.means).amin(dim=1)
         score = ambiguity if self.score == "entropy" else distance
         return Prediction(logs, score, nearest.exp(), aleatoric=ambiguity, epistemic=distance)

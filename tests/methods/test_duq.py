@@ -296,3 +296,13 @@ def test_the_default_score_is_the_papers_only_with_free_lengths(
 
     same = [each for each in ("distance", "feature-distance") if scores(score=each).equal(scores())]
     assert same == [default]
+
+
+def test_a_subclass_with_its_own_fit_keeps_the_papers_score(on_features, clusters, monkeypatch):
+    """The first release's DUQ fitted nothing, so its subclasses need not call `super().fit_on`."""
+    features, labels, queries = clusters
+    monkeypatch.setattr(DUQ, "fit_on", lambda self, task: None)
+    method = on_features("duq", features, labels)
+    outputs = method.models[0](queries)
+    found = method.predict(Query(lambda: queries, lambda member: outputs))
+    assert found.uncertainty.equal(-outputs.logits.amax(dim=1).double())
