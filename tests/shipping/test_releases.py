@@ -1,4 +1,4 @@
-"""Detectors that release 9d08882 exported, one for each of its methods, with their scores."""
+"""Detectors that each release exported, one for each of its methods, with their scores."""
 
 import json
 import shutil
@@ -11,13 +11,14 @@ from uqbench import load_detector
 from uqbench.shipping.export import RELEASED
 
 STORED = Path(__file__).parent / "format-1-methods"
+DETECTORS = sorted(path.parent for path in STORED.parent.glob("*-methods/*/detector.json"))
 
 
-@pytest.mark.parametrize("name", sorted(p.parent.name for p in STORED.glob("*/detector.json")))
-def test_a_stored_detector_keeps_its_scores(name):
-    detector = load_detector(STORED / name, plugins=[STORED / "spread.py"], device="cpu")
-    inputs = STORED / ("images.npz" if name.endswith("images") else "features.csv")
-    expected = pd.read_csv(STORED / name / "expected.csv", dtype={"prediction": str})
+@pytest.mark.parametrize("folder", DETECTORS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_stored_detector_keeps_its_scores(folder):
+    detector = load_detector(folder, plugins=[*folder.parent.glob("*.py")], device="cpu")
+    inputs = folder.parent / ("images.npz" if folder.name.endswith("images") else "features.csv")
+    expected = pd.read_csv(folder / "expected.csv", dtype={"prediction": str})
     found = detector.predict(inputs)[expected.columns]
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-4, atol=1e-5)
 
@@ -33,6 +34,8 @@ def test_a_released_run_still_exports_from_its_cache(uqbench, tmp_path, cache, m
 
 
 def test_export_trusts_the_released_code_that_a_stored_detector_vouches_for():
-    stored = [json.loads(path.read_text()) for path in STORED.glob("*/detector.json")]
-    hashes = {name: code for each in stored for name, code in each["code"]["built_in"].items()}
-    assert json.loads(RELEASED.read_text())["9d08882"] == hashes
+    releases = {}
+    for folder in DETECTORS:
+        hashes = json.loads((folder / "detector.json").read_text())["code"]["built_in"]
+        releases.setdefault(folder.parent.name, {}).update(hashes)
+    assert json.loads(RELEASED.read_text()) == releases
