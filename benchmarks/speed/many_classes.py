@@ -6,12 +6,13 @@ and the OoD images are of other tiles.
 """
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from uqbench import Method, Split, metrics
+from uqbench import Method, Split, Task, metrics
 from uqbench.fast import prepare_process
 from uqbench.interface.preprocessing import Geometry, Preprocessing
 from uqbench.networks.architecture import Architecture
@@ -27,6 +28,7 @@ from .timing import Work
 from .workloads import CPU, steps_of
 
 CLASSES, NETWORK, SIZE, TILE = 1000, "small-resnet", 32, 4
+DEVIATION = (0.25,) * 3
 CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     "softmax": ("softmax", {}),
     "duq": ("duq", {}),
@@ -43,7 +45,7 @@ def images(count: int, seed: int, tiles_seed: int = 0) -> Split:
         192, size=(count, *patterns[0].shape), dtype=np.uint8
     )
     geometry = Geometry(height=SIZE, width=SIZE, channels=3)
-    scaling = Preprocessing(geometry=geometry, mean=(0.5,) * 3, deviation=(0.25,) * 3)
+    scaling = Preprocessing(geometry=geometry, mean=(0.5,) * 3, deviation=DEVIATION)
     return Split(patterns[labels] + noise, np.arange(count), labels, scaling, CPU)
 
 
@@ -68,9 +70,11 @@ def quality(label: str, per_class: int, epochs: int) -> tuple[float, float]:
     recipe = choose_recipe(Benchmark(train="synthetic", epochs=epochs), len(train), "The benchmark")
     method, trainer = untrained(label, train, recipe)
     trainer.run()
+    seen = replace(forward(trainer.model.eval(), train), labels=torch.arange(len(train)) % CLASSES)
+    method.fit_on(Task(CLASSES, DEVIATION, lambda _: train, lambda *_: seen))
 
     def predicted(split: Split) -> tuple[np.ndarray, torch.Tensor]:
-        outputs = forward(trainer.model.eval(), split)
+        outputs = forward(trainer.model, split)
         prediction = predict_split(method, split, lambda member: outputs, CLASSES)
         return prediction.log_probabilities.argmax(dim=1).numpy(), prediction.uncertainty
 
