@@ -77,8 +77,8 @@ class DUQ(Method):
     penalty_weight: NonNegativeFloat = 0.01  # λ
     penalty: Literal["two-sided", "two-sided-squared", "one-sided"] = "two-sided"
     extra_layer: bool = False  # a linear layer after the backbone, as in the paper's ResNet-18
-    # "distance" is the paper's −max log K, and the default if ‖f‖ is free. Otherwise the default is
-    # "feature-distance", which leaves out W. "entropy" is that of K/ΣK.
+    # "distance" is the paper's −max log K, and "entropy" is that of K/ΣK. "feature-distance" leaves
+    # out W, and is the default where f is trained and has a fixed length.
     score: Literal["distance", "entropy", "feature-distance"] | None = None
 
     # The authors take the cross-entropy of K, whose gradient dies far from a centroid.
@@ -109,21 +109,25 @@ class DUQ(Method):
 
     def fit_on(self, task: Task) -> None:
         if leaves_out_weights(self):
-            self.means, _ = class_means(task.outputs("train"))
+            self.feature_means, _ = class_means(task.outputs("train"))
 
     def predict(self, query: Query) -> Prediction:
         outputs = query.outputs()
         nearest = outputs.logits.amax(dim=1).double()  # K underflows, and would tie far inputs
         logs = log_probabilities(outputs.logits)
         ambiguity, distance = entropy(logs), -nearest
-        if leaves_out_weights(self) and hasattr(self, "means"):  # a subclass may replace `fit_on`
-            distance = torch.cdist(outputs.features.double(), self.means).amin(dim=1)
+        if self.score in (None, "feature-distance") and hasattr(self, "feature_means"):
+            distance = torch.cdist(outputs.features.double(), self.feature_means).amin(dim=1)
         score = ambiguity if self.score == "entropy" else distance
         return Prediction(logs, score, nearest.exp(), aleatoric=ambiguity, epistemic=distance)
 
 
 def leaves_out_weights(method: DUQ) -> bool:
-    return method.score == "feature-distance" if method.score else bool(method.feature_length)
+    """Not by default behind a frozen backbone, where W is all that has learnt the classes."""
+    if method.score:
+        return method.score == "feature-distance"
+    learnt = any(name.startswith("backbone.") for name, _ in method.models[0].named_parameters())
+    return bool(method.feature_length) and learnt
 
 
 class FixedLength(nn.Module):

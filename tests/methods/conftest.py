@@ -18,18 +18,21 @@ from uqbench.training.inference import evaluating
 
 @pytest.fixture
 def on_features():
-    """Fit a method on features, under an untrained head, as behind a frozen backbone."""
+    """Fit a method on features, under an untrained head, as behind a frozen backbone or an MLP."""
 
-    def fit(name, features, labels, **options):
+    def fit(name, features, labels, frozen=True, **options):
         torch.manual_seed(0)
         method = load_registry().method(name)(**options)
         width, classes = features.shape[1], int(labels.max()) + 1
-        architecture = Architecture(name="mlp", shape=(width,), classes=classes, frozen_width=width)
+        architecture = Architecture(
+            name="mlp", shape=(width,), classes=classes, frozen_width=width if frozen else None
+        )
         model = method.build(architecture.backbone(), classes)
         models = [trained_model(method, architecture, model.state_dict(), "cpu")]
         equip(method, models, method, architecture)
         with evaluating(*method.models):
-            train = Outputs(features, method.models[0](features).logits, labels)
+            outputs = method.models[0](features)
+            train = Outputs(features if frozen else outputs.features, outputs.logits, labels)
             method.fit_on(Task(classes, (1.0,) * width, None, lambda name, member: train))
         return method
 

@@ -282,15 +282,17 @@ def test_the_feature_distance_is_to_the_nearest_class_mean_and_changes_no_predic
 
 
 @pytest.mark.parametrize("name", ["duq", "rbf"])
-@pytest.mark.parametrize(("length", "default"), [(5, "feature-distance"), (0, "distance")])
-def test_the_default_score_is_the_papers_only_with_free_lengths(
-    on_features, clusters, name, length, default
+@pytest.mark.parametrize(
+    ("length", "frozen", "default"),
+    [(5, False, "feature-distance"), (0, False, "distance"), (5, True, "distance")],
+)
+def test_the_default_score_leaves_out_w_for_trained_features_of_a_fixed_length(
+    on_features, clusters, name, length, frozen, default
 ):
     features, labels, queries = clusters
 
     def scores(**options):
-        torch.manual_seed(0)
-        method = on_features(name, features, labels, feature_length=length, **options)
+        method = on_features(name, features, labels, frozen, feature_length=length, **options)
         query = Query(lambda: queries, lambda member: method.models[0](queries))
         return method.predict(query).uncertainty
 
@@ -302,7 +304,7 @@ def test_a_subclass_with_its_own_fit_keeps_the_papers_score(on_features, cluster
     """The first release's DUQ fitted nothing, so its subclasses need not call `super().fit_on`."""
     features, labels, queries = clusters
     monkeypatch.setattr(DUQ, "fit_on", lambda self, task: None)
-    method = on_features("duq", features, labels)
+    method = on_features("duq", features, labels, frozen=False)
     outputs = method.models[0](queries)
     found = method.predict(Query(lambda: queries, lambda member: outputs))
     assert found.uncertainty.equal(-outputs.logits.amax(dim=1).double())
