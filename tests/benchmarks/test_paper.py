@@ -34,11 +34,11 @@ def tiny_data(tmp_path, monkeypatch):
     monkeypatch.setenv("UQBENCH_DATA", str(tmp_path))
 
 
-def planned(name):
+def planned(name, **choices):
     suite = read_suite(built_in_suites()[name])
     if grids := suite.benchmarks.get("fashion-grids"):
         grids.validation_size = 10
-    plan = Plan(Request(name, suite, Path()), torch.device("cpu"), None)
+    plan = Plan(Request(name, suite, Path(), **choices), torch.device("cpu"), None)
     assert plan.problems == []
     return plan.benchmarks
 
@@ -70,11 +70,12 @@ def test_the_ablation_differs_from_duq_only_in_the_penalty(tiny_data, suite):
     assert recipe(benchmark, "duq-plain") == recipe(benchmark, "duq")
 
 
-def test_the_resnet20_has_the_authors_options_but_for_its_width(tiny_data):
+@pytest.mark.parametrize(("suite", "width"), [("cifar10-small", 128), ("cifar10-resnet20", 64)])
+def test_smaller_networks_have_the_authors_options_but_for_their_width(tiny_data, suite, width):
     authors = planned("paper-cifar10")["cifar10"].contenders["duq"].options
-    narrow = {"centroid_size": 64, "weight_deviation": round((2 / 640) ** 0.5, 4)}
-    contenders = planned("cifar10-resnet20")["cifar10"].contenders
-    assert contenders["duq-authors"].options == authors | narrow
+    narrow = {"centroid_size": width, "weight_deviation": round((2 / (10 * width)) ** 0.5, 4)}
+    (benchmark,) = planned(suite, methods=["duq-authors"]).values()
+    assert benchmark.contenders["duq-authors"].options == authors | narrow
 
 
 @pytest.mark.parametrize("suite", ["paper-fashion", "paper-cifar10"])

@@ -35,9 +35,10 @@ def test_each_file_is_as_a_finished_run_wrote_it(suite):
 
 
 def published_results(run):
-    """The detection and confidence tables of `SUITE/BENCHMARK`, side by side."""
+    """Some tables of `SUITE/BENCHMARK`, side by side."""
     suite, benchmark = run.split("/")
-    paths = [PUBLISHED / suite / f"tables/{benchmark}-{x}.csv" for x in ("detection", "confidence")]
+    tables = ("detection", "confidence", "mistakes")
+    paths = [PUBLISHED / suite / f"tables/{benchmark}-{x}.csv" for x in tables]
     return pd.concat([pd.read_csv(x, index_col="method") for x in paths if x.exists()], axis=1)
 
 
