@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Protocol
 import torch
 from torch import Tensor
 
-from uqbench.interface.model import Backbone, Classifier, Model, Outputs
+from uqbench.interface.model import Backbone, Classifier, Model, Outputs, backbones_of
 from uqbench.interface.options import plain_options, resolve_options
 from uqbench.interface.probabilities import entropy, log_probabilities
 from uqbench.interface.split import Split
@@ -156,6 +156,7 @@ class Method:
 
     def __init__(self, **options: Any) -> None:
         vars(self).update(resolve_options(type(self), options, repr(self.name)))
+        self.models = []
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         """An untrained model. Methods that keep this default share one trained classifier."""
@@ -170,6 +171,26 @@ class Method:
     def failed_assumption(self, query: Query) -> str | None:
         """A sentence for the report, if this batch of ID inputs shows that the method is unfit."""
         return None
+
+    def departures(self) -> list[str]:
+        """A sentence for each way in which its loss, score or premise differs from `paper`.
+
+        Reports mark a method that has any. The engine asks after `fit_on`, so the answer may depend
+        on the options and on `models`. A hyperparameter's value or safer arithmetic is none.
+        """
+        if self.paper and "training" in self.needs and self.on_frozen_backbone:
+            return ["The backbone is frozen, so it trains only a head, and not the whole network."]
+        return []
+
+    @property
+    def on_frozen_backbone(self) -> bool:
+        """Whether its models are only heads, whose inputs are a frozen backbone's features."""
+        return any(x.frozen for model in self.models for x in backbones_of(model))
+
+    @property
+    def on_pretrained_backbone(self) -> bool:
+        """Whether its backbone had published weights, be it frozen or fine-tuned."""
+        return any(x.pretrained for model in self.models for x in backbones_of(model))
 
     @classmethod
     def grid_for(cls, classes: int) -> dict[str, list[Any]]:

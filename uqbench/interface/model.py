@@ -96,6 +96,12 @@ class Batch:
 class Backbone(nn.Module):
     """The benchmark's network without a head: inputs to features (batch, width)."""
 
+    frozen = False
+    """Whether it only hands on the features of a frozen encoder, and so has nothing to train."""
+    pretrained = False
+    shape: tuple[int, ...] = ()
+    """Of one input, if uqbench built it."""
+
     _reduced = False
     """The training loop sets it for a step in bfloat16."""
 
@@ -137,6 +143,11 @@ class Model(nn.Module):
     def monitor(self) -> dict[str, Tensor]:
         """Numbers to add to the training curves after each epoch."""
         return {}
+
+
+def backbones_of(model: nn.Module) -> list[Backbone]:
+    """If one wraps another, the benchmark's own comes last."""
+    return [each for each in model.modules() if isinstance(each, Backbone)]
 
 
 class Classifier(Model):

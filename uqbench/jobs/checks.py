@@ -86,6 +86,7 @@ class Subject:
         self.fitted = Fitted(self.source, self.contender, seed=0)
         self.method = self.fitted.method
         self.state = _state(self.method)
+        self.fitted.departures()
 
     def predict(self) -> None:
         self.whole = [self.fitted.predict(subset)[0] for subset in self.sets]

@@ -38,6 +38,8 @@ class Collected:
     scores: list[ScoreRecord] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     hardware: set[str] = field(default_factory=set)
+    departures: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """By label, those of each seed in turn. Seeds may have chosen different options."""
 
 
 def collect(prepared: Prepared, scored: list[tuple[Entrant, list[Entry]]]) -> Collected:
@@ -89,6 +91,7 @@ def collect(prepared: Prepared, scored: list[tuple[Entrant, list[Entry]]]) -> Co
         for reason in filter(None, [*fit.info["dropped"], unfit]):
             problem = {**named, "kind": "warning", "reason": reason}
             collected.problems.append(Problem.model_validate(problem))
+        collected.departures[entrant.label] += fit.info["departures"]
         for number, (each, own) in enumerate(zip(tested, sets, strict=True)):
             order = np.argsort(own["uncertainty"] * (-1 if each.role == "id" else 1), kind="stable")
             extremes |= {(number, int(index)) for index in order[:THUMBNAILS_PER_SET]}

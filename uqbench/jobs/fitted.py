@@ -12,7 +12,7 @@ from torch import Tensor
 
 from uqbench.data.subset import Subset
 from uqbench.evaluation import conformal
-from uqbench.interface.method import Prediction, Task
+from uqbench.interface.method import Method, Prediction, Task
 from uqbench.interface.model import HeldOnHost, Outputs
 from uqbench.jobs.contenders import Contender
 from uqbench.jobs.sources.source import Source
@@ -93,6 +93,15 @@ class Fitted:
             query = partial(query_of, split, partial(self._outputs, subset))
             return next(split._in_batches(lambda rows: self.method.failed_assumption(query(rows))))
 
+    def departures(self) -> list[str]:
+        """The method's, and in a pairing those of the method that trained its network."""
+        found = _departures_of(self.method)
+        if self.contender.host:
+            host = self.contender.for_training(self.source.registry)
+            host.models = self.method.models
+            found += [f"Its network is that of {host.name}. {x}" for x in _departures_of(host)]
+        return found
+
     @cached_property
     def held_out(self) -> tuple[Prediction, float | None]:
         """`predict` for the validation split, each input by a fit that has not seen it."""
@@ -146,6 +155,14 @@ class Fitted:
             self._read[subset.digest, member], seconds = self.networks[member].outputs(subset)
             self._costs += [seconds, started - time.perf_counter()]
         return self._read[subset.digest, member]
+
+
+def _departures_of(method: Method) -> list[str]:
+    with evaluating(*method.models):
+        found = method.departures()
+    if not (isinstance(found, list | tuple) and all(isinstance(each, str) for each in found)):
+        raise TypeError(f"`departures` must return a list of sentences, not {found!r}.")
+    return list(found)
 
 
 def _total(seconds: list[float | None]) -> float | None:

@@ -124,6 +124,8 @@ class Runner:
             )
             self.problems.append(self._logged(problem, outcome.traceback))
         self.collected[name] = collect(planned.source.prepared, scored)
+        for label, departures in self.collected[name].departures.items():
+            self.records[name].methods[label].add_departures(departures)
 
     def _logged(self, problem: Problem, traceback: str) -> Problem:
         if not traceback:

@@ -110,6 +110,7 @@ def score(source: Source, contender: Contender, seed: int) -> None:
             "contender": chosen.model_dump(),
             "trials": trials,
             "dropped": dropped,
+            "departures": fitted.departures(),
             "seconds": fitted.train_seconds,
             "curves": [network.curves for network in fitted.networks],
             "networks": {k: v for network in fitted.networks for k, v in network.stored.items()},

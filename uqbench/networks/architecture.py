@@ -38,6 +38,8 @@ class Architecture(BaseModel):
     classes: int
     frozen_width: int | None = None
     """Set when the network is a frozen encoder, whose features are the methods' inputs."""
+    pretrained: bool = Field(default=False, exclude=True)
+    """Whether training starts from published weights. Trained ones are rebuilt without them."""
     source: str | None = None
     """The hash of that file's code, where the name is "nets.py:name"."""
     file: Path | None = Field(default=None, exclude=True)
@@ -64,9 +66,14 @@ class Architecture(BaseModel):
 
     def backbone(self, pretrained: bool = False) -> Backbone:
         """The part that a method builds on and trains."""
-        if self.frozen_width is not None:
-            return Backbone(nn.Identity(), self.frozen_width)
-        return self.network(pretrained)
+        if self.frozen_width is None:
+            backbone = self.network(pretrained)
+            backbone.shape = self.shape
+        else:
+            backbone = Backbone(nn.Identity(), self.frozen_width)
+            backbone.frozen, backbone.shape = True, (self.frozen_width,)
+        backbone.pretrained = self.pretrained
+        return backbone
 
     def code(self) -> str:
         """What identifies the network's code, where that is not uqbench's own."""

@@ -22,8 +22,8 @@ ALWAYS = "*"
 LOOKUPS = {"getattr", "vars", "globals", "locals", "eval", "exec", "import_module", "__dict__"}
 SUBCLASSES = re.compile(rb"__init_subclass__|__subclasses__|metaclass")  # reached by no name
 AFTER_TRAINING = {
-    "predict", "fit_on", "fit", "uncertainty", "failed_assumption", "cost", "paper", "note",
-    "scoring_options",
+    "predict", "fit_on", "fit", "uncertainty", "failed_assumption", "departures", "cost", "paper",
+    "note", "scoring_options",
 }  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from uqbench.report.text import duration
 from uqbench.report.view import Measure, View
 
 MISSING = "–"
+MARK = "†"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class Row:
     label: str
     cells: list[Cell]
     tags: list[str] = field(default_factory=list)
+    departures: list[str] = field(default_factory=list)
+    """How its method differs from its paper."""
+
+    @property
+    def mark(self) -> str:
+        return MARK if self.departures else ""
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,12 @@ class Table:
     """What the rows' labels are."""
     ranks: bool = True
     """Whether its cells with an interval can be the best."""
+
+    @property
+    def footnotes(self) -> list[str]:
+        """What the marks mean. Wherever the table is printed, they go with it."""
+        marked = {row.label: row.departures for row in self.rows if row.departures}
+        return [f"{MARK} {x} departs from its paper. {' '.join(own)}" for x, own in marked.items()]
 
     @property
     def spans(self) -> list[list[tuple[str, int]]]:

@@ -40,8 +40,9 @@ def frame_of_table(table: Table) -> pd.DataFrame:
             columns[f"{column.name} best"] = [cell.best for cell in cells]
         if any(cell.remark for cell in cells):
             columns[f"{column.name} verdict"] = [cell.remark for cell in cells]
-    if any(row.tags for row in table.rows):
-        columns["remarks"] = ["; ".join(row.tags) for row in table.rows]
+    remarks = [row.tags + ["departs from its paper"] * bool(row.departures) for row in table.rows]
+    if any(remarks):
+        columns["remarks"] = ["; ".join(each) for each in remarks]
     return pd.DataFrame(columns)
 
 
@@ -62,7 +63,7 @@ def markdown_of_table(table: Table) -> str:
         *([markdown(_name(row)), *map(entry, row.cells)] for row in table.rows),
     ]
     body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    return f"{body}\n{markdown(table.caption)}\n"
+    return body + "".join(f"\n{markdown(text)}\n" for text in [table.caption, *table.footnotes])
 
 
 def latex_of_table(table: Table) -> str:
@@ -105,8 +106,20 @@ def latex_of_table(table: Table) -> str:
             if any(small):
                 lines[-1] += "[-0.6ex]"
                 lines.append(line(["", *(x and rf"{{\scriptsize {latex(x)}}}" for x in small)]))
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    # Inside the tabular, so that no copy of it can lose them.
+    across = rf"\multicolumn{{{len(table.columns) + 1}}}{{p{{{_narrowest(table):.0f}em}}}}"
+    notes = [line([rf"{across}{{\scriptsize {latex(text)}}}"]) for text in table.footnotes]
+    return "\n".join([*lines, r"\bottomrule", *notes, r"\end{tabular}", ""])
+
+
+def _narrowest(table: Table) -> float:
+    """A width in ems that the table is unlikely to fall below, so that notes seldom widen it."""
+    texts = [[table.heading, *(column.title for column in table.columns)]]
+    texts += [[_name(row), *(cell.text for cell in row.cells)] for row in table.rows]
+    characters = sum(max(map(len, column)) for column in zip(*texts, strict=True))
+    return max(16, 0.42 * characters + len(table.columns))
 
 
 def _name(row: Row) -> str:
-    return f"{row.label} ({'; '.join(row.tags)})" if row.tags else row.label
+    name = row.label + row.mark
+    return f"{name} ({'; '.join(row.tags)})" if row.tags else name

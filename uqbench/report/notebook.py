@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from uqbench.messages.errors import BadInput
 from uqbench.report import figures, pages
+from uqbench.report.departures import departures_table
 from uqbench.report.findings import findings, general_notices
 from uqbench.report.formats import frame_of_table
 from uqbench.report.paper import PaperTable, paper_table
@@ -38,7 +39,9 @@ class ReportedRun(Run):
 
     def table(self, kind: str = "detection", benchmark: str | None = None) -> pd.DataFrame:
         """One of the report's tables, with the columns of its CSV file."""
-        tables = {table.kind: table for table in tables_of(self._view(benchmark))}
+        view = self._view(benchmark)
+        tables = {table.kind: table for table in tables_of(view)}
+        tables.setdefault("departures", departures_table(view))  # to have none is an answer too
         return frame_of_table(tables[_chosen("table", kind, tables)])
 
     def paper_table(self, **options: Any) -> PaperTable:

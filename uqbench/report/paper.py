@@ -14,6 +14,7 @@ from uqbench.evaluation.table import GROUPS, METRICS, TIMES
 from uqbench.messages.errors import BadInput, unknown
 from uqbench.messages.validation import AnyCase, Settings
 from uqbench.report.cells import Cell, Column, Row, Table, explained, number_cell
+from uqbench.report.departures import departures_of
 from uqbench.report.formats import csv_of_table, frame_of_table, latex_of_table, markdown_of_table
 from uqbench.report.view import Measure, View
 from uqbench.runs.run import Run
@@ -118,6 +119,7 @@ def paper_table(run: Run, given: Mapping[str, Any]) -> PaperTable:
             options.names.get(label, label),
             [_cell(view, label, measure, options) for view, measure, _ in columns],
             [*dict.fromkeys(tag for view in views for tag in _warnings(view, label))],
+            departures_of(label, views),
         )
         for label in methods
     ]
@@ -189,7 +191,8 @@ def _cell(view: View, label: str, measure: Measure, options: TableOptions) -> Ce
     if options.spread == "interval":
         return replace(cell, bounds=(low, high), beside=f"[{written(low)}, {written(high)}]")
     if options.spread == "deviation" and len(values) > 1:
-        deviation = statistics.stdev(values)
+        # OpenOOD divides by n, and not by n − 1.
+        deviation = statistics.pstdev(values) if options.layout else statistics.stdev(values)
         return replace(cell, deviation=deviation, beside=f"± {written(deviation)}")
     return cell
 
@@ -205,8 +208,9 @@ def _caption(options: TableOptions, views: list[View], methods: list[str]) -> st
     seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
     unit = "classifier" if all(view.given for view in views) else "seed"
     means = f"Means over {seeds} {unit}s" if counts[-1] > 1 else f"One {unit}"
+    divisor = ", which divides by n as OpenOOD's does" if options.layout else ""
     spread = {
-        "deviation": ", ± their standard deviation" * (counts[-1] > 1),
+        "deviation": f", ± their standard deviation{divisor}" * (counts[-1] > 1),
         "interval": ", with 95% intervals",
     }.get(options.spread or "", "")
     left_out = any(label not in methods for view in views for label in view.methods)

@@ -18,6 +18,7 @@ from uqbench.report.cells import (
     number_cell,
 )
 from uqbench.report.confidence import confidence_table
+from uqbench.report.departures import departures_table, marked
 from uqbench.report.references import reference_table
 from uqbench.report.shift import corruption_table, shift_table
 from uqbench.report.text import listed, settings, signed
@@ -33,17 +34,18 @@ def tables_of(view: View) -> list[Table]:
     builders = (
         _groups, detection, reference_table, shift_table, corruption_table, _mistakes, _ambiguity,
         _parts, confidence_table, _gaps, _classification, _precision, _seeds, _cost, _tuning,
+        departures_table,
     )  # fmt: skip
     tables = [build(view) for build in builders] if view.methods else []
     return [
-        table
+        marked(table, view)
         for table in [*tables, *deployment.tables(view)]
         if any(cell.text != MISSING for row in table.rows for cell in row.cells)
     ]
 
 
 def main_table(view: View) -> Table:
-    return groups if (groups := _groups(view)).rows else detection(view)
+    return marked(groups if (groups := _groups(view)).rows else detection(view), view)
 
 
 def detection(view: View) -> Table:

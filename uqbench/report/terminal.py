@@ -11,6 +11,7 @@ from rich.text import Text
 
 from uqbench.evaluation.table import METRICS
 from uqbench.report.cells import Cell, Column, Table
+from uqbench.report.departures import marked
 from uqbench.report.deployment import advice
 from uqbench.report.findings import Notice, findings, general_notices, notices
 from uqbench.report.questions import questions
@@ -34,11 +35,13 @@ def print_summary(run: Run, file: TextIO | None = None) -> None:
         if view.methods:
             _print_table(console, table := main_table(view))
             if table.kind == "groups":
-                _print_table(console, _aurocs(view))
+                _print_table(console, marked(_aurocs(view), view))
             notes = [
                 x.note for x in METRICS.values() if x.main and (view.ood or "ood" not in x.needs)
             ]
             console.print(_text(console, " ".join(filter(None, [_KEY, *notes])), "dim"))
+            for footnote in table.footnotes:
+                console.print(_text(console, footnote, "dim"))
             console.print(_text(console, " ".join(findings(view))))
             if sentence := advice(view):
                 console.print(_text(console, sentence, "bold"))
@@ -64,7 +67,8 @@ def _aurocs(view: View) -> Table:
 def _print_table(console: Console, table: Table) -> None:
     """In as many parts as the width needs, since a cut number is worse than a longer page."""
     labels = [
-        _text(console, row.label) + "".join(f"\n({tag})" for tag in row.tags) for row in table.rows
+        _text(console, row.label + row.mark) + "".join(f"\n({tag})" for tag in row.tags)
+        for row in table.rows
     ]
     label_width = min(_WIDEST_LABEL, max(_width(label) for label in [*labels, Text("Method")]))
     cells = [[_cell(console, cell) for cell in row.cells] for row in table.rows]

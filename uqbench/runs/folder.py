@@ -19,6 +19,7 @@ from uqbench.messages.errors import BadInput
 from uqbench.messages.progress import say
 from uqbench.runs import layout, staging
 from uqbench.runs.analysis import STATISTICS, Statistics
+from uqbench.runs.earlier_departures import add_earlier_departures
 from uqbench.runs.migration import migrate_record, migrate_run
 from uqbench.runs.record import FORMAT_VERSION, RunRecord
 from uqbench.runs.run import CATEGORICAL, COLUMNS, Run
@@ -34,6 +35,7 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
     folder = Path(folder).expanduser()
     record = read_record(folder)
     run = Run(record, **{name: read_table(folder, record, name) for name in COLUMNS})
+    add_earlier_departures(run)
     if record.format < FORMAT_VERSION:
         migrate_run(run)  # whose statistics are computed again when they are first needed
     else:

@@ -104,7 +104,7 @@ def _benchmarks(runs: Mapping[Path, Run]) -> dict[str, BenchmarkRecord]:
                 if (name, label) not in scored:
                     own.methods.setdefault(label, method)
                 elif (earlier := scored_in.setdefault((name, label), folder)) == folder:
-                    own.methods[label] = method
+                    own.methods[label] = method.model_copy()
                 elif own.methods[label].trained_here != method.trained_here:
                     raise BadInput(
                         f"Cannot merge {earlier} and {folder}: on {name!r}, one trained the "
@@ -116,6 +116,8 @@ def _benchmarks(runs: Mapping[Path, Run]) -> dict[str, BenchmarkRecord]:
                         f"Cannot merge {earlier} and {folder}: on {name!r}, the label {label!r} "
                         f"differs in {'; '.join(found)}. Give one of them another label."
                     )
+                else:
+                    own.methods[label].add_departures(method.departures)
     return merged
 
 

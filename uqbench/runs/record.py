@@ -43,6 +43,8 @@ class MethodRecord(BaseModel):
     paper: str = ""
     note: str = ""
     """What a reader must know about this method's numbers."""
+    departures: list[str] = []
+    """How it differed from `paper` in this run, which marks its rows."""
     auxiliary: str | None = None
     """The outlier data that it trained on, which marks its row."""
     grid: dict[str, list[Any]] = {}
@@ -52,6 +54,9 @@ class MethodRecord(BaseModel):
     """Whether it was fitted on the training and the validation split together."""
     trained_here: bool = False
     """Set by a merge, if other methods of the benchmark were given its `classifiers`."""
+
+    def add_departures(self, sentences: list[str]) -> None:
+        self.departures = list(dict.fromkeys([*self.departures, *sentences]))
 
 
 class ReferenceRecord(BaseModel):

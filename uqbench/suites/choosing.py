@@ -54,7 +54,12 @@ class NetworkChoice:
     def architecture(self, shape: tuple[int, ...], classes: int) -> Architecture:
         source = own_files.code_of(self.file).code if self.file else None
         return Architecture(
-            name=self.name, shape=shape, classes=classes, source=source, file=self.file
+            name=self.name,
+            shape=shape,
+            classes=classes,
+            pretrained=self.pretrained,
+            source=source,
+            file=self.file,
         )
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from uqbench.fast import fast_path
-from uqbench.interface.model import Backbone, Batch, Model
+from uqbench.interface.model import Batch, Model, backbones_of
 from uqbench.interface.split import Split
 from uqbench.messages.progress import Progress, say
 from uqbench.store.tensors import Damaged, load_state, save_state
@@ -52,8 +52,7 @@ class Trainer:
         self.optimizer = _optimizer(model, recipe, self.device)
         self.history = History()
         self.checkpoint_seconds = CHECKPOINT_INTERVAL_SECONDS
-        backbones = [each for each in model.modules() if isinstance(each, Backbone)]
-        self._reduced = backbones if recipe.precision == "bfloat16" else []
+        self._reduced = backbones_of(model) if recipe.precision == "bfloat16" else []
         # Summed on the device and read once an epoch, so that no step waits for the host.
         self._loss_sum = torch.zeros((), device=self.device)
         self._has_step_hook = type(model).after_step is not Model.after_step
