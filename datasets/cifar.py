@@ -42,3 +42,6 @@ class CIFAR10(Dataset):
 class CIFAR100(CIFAR10):
     name = "cifar100"
     class_names = None
+    defaults: ClassVar[dict[str, Any]] = CIFAR10.defaults | {
+        "options": {"sngp": {"mean_field_factor": 7.5}}  # its authors' for this data
+    }

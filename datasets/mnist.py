@@ -10,16 +10,6 @@ from uqbench import Data, Dataset, data_folder
 
 from ._files import damaged, torchvision_files
 
-FREE_LENGTHS = {
-    "feature_length": 0,
-    "largest_centroid": 0,
-    "length_scale": 0.05,
-    "loss_scale": 0.1,
-    "softmax_weight": 0,
-    "weight_deviation": 0.05,
-    "initial_weights": "normal",
-}
-
 
 class MNIST(Dataset):
     name = "mnist"
@@ -51,13 +41,6 @@ class MNIST(Dataset):
 class FashionMNIST(MNIST):
     name = "fashion-mnist"
     credit = "Xiao, Rasul and Vollgraf (Zalando)"
-    # Here DUQ detects handwritten digits better if its features' length is left free.
-    defaults: ClassVar[dict[str, Any]] = MNIST.defaults | {
-        "options": {
-            "rbf": FREE_LENGTHS,
-            "duq": FREE_LENGTHS | {"centroid_momentum": 0.99, "penalty_weight": 0.05},
-        }
-    }
     class_names = (
         "T-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag",
         "ankle boot",

@@ -10,17 +10,14 @@ EXTENT = [-2.5, 3.5, -3.0, 3.0]  # left, right, bottom, top
 FAR = 0.5
 COUNTS = {"train": 1500, "validation": 500, "test": 1000}
 KERNELS = {
-    "feature_length": 0,
     "length_scale": 0.3,
     "centroid_size": 10,
-    "score": "distance",
     "loss": "kernel",
     "loss_scale": 0.5,
-    "softmax_weight": 0,
     "weight_deviation": 1.0,
-    "initial_weights": "normal",
     "centroid_deviation": 1.0,
 }
+AVERAGES_AND_PENALTY = {"centroid_momentum": 0.99, "initial_count": 20, "penalty_weight": 1.0}
 
 
 def generator(name: str, split: str) -> np.random.RandomState:
@@ -32,7 +29,7 @@ class TwoMoons(Dataset):
     splits = ("train", "validation", "test")
     class_names = ("upper", "lower")
     credit = "Drawn with scikit-learn's make_moons"
-    # The DUQ paper's settings for this data, where the method's own defaults are for images.
+    # The DUQ authors' network, recipe and hyperparameters for this data.
     defaults: ClassVar[dict[str, Any]] = {
         "ood": ["far-from-moons"],
         "mean": [0.0],
@@ -47,17 +44,7 @@ class TwoMoons(Dataset):
             "schedule": "steps",
             "max_gradient_norm": 0,
         },
-        "options": {
-            "rbf": KERNELS,
-            "duq": {
-                **KERNELS,
-                "centroid_momentum": 0.99,
-                "penalty_weight": 1.0,
-                "initial_count": 20,
-                "penalty_share": 1.0,
-                "centroid_update": "second-pass",
-            },
-        },
+        "options": {"rbf": KERNELS, "duq": KERNELS | AVERAGES_AND_PENALTY},
     }
 
     def load(self, split: str) -> Data:

@@ -6,9 +6,12 @@ above c, as pretrained layers do, is bounded by its initial norm, and so keeps w
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn import functional
 from torch.nn.grad import conv2d_input
 from torch.nn.utils import parametrize
+
+from uqbench import Backbone, Model
 
 WARM_UP_ITERATIONS = 15
 PROBE_SIDE = 8  # output pixels a side. Larger images add a few percent to a convolution's norm.
@@ -31,6 +34,33 @@ def bound_layers(network: nn.Module, bound: float, *, batch_norm: bool = False) 
                 limit.refine(layer.weight)
             limit.register_buffer("bound", limit.norm(layer.weight).clamp_min(bound))
         parametrize.register_parametrization(layer, "weight", limit)
+
+
+def without_shortcuts(models: list[Model]) -> list[str]:
+    """The departure of a network that is not residual. Only in one that is does the bound also
+    keep distinct inputs apart, which is the premise of the three papers.
+    """
+    backbones = [x for model in models[:1] for x in model.modules() if isinstance(x, Backbone)]
+    if all(x.frozen or not x.shape or is_residual(x) for x in backbones):
+        return []
+    return ["Its network has no residual connections, so the bound keeps no inputs apart."]
+
+
+def is_residual(backbone: Backbone) -> bool:
+    """Whether it adds two tensors that both come from its input."""
+    constants = {name: each.detach() for name, each in backbone.named_parameters()}
+    inputs = next(iter(constants.values()), torch.empty(0)).new_zeros(2, *backbone.shape)
+    with torch.enable_grad():
+        features = functional_call(backbone, constants, inputs.requires_grad_())
+    waiting, seen = [features.grad_fn], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            sources = [source for source, _ in node.next_functions if source is not None]
+            if node.name().startswith("AddBackward") and len(sources) == 2:
+                return True
+            waiting += sources
+    return False
 
 
 class Limit(nn.Module):

@@ -20,7 +20,7 @@ from uqbench import (
     log_probabilities,
 )
 
-from ._spectral import bound_layers
+from ._spectral import bound_layers, without_shortcuts
 from .mahalanobis import class_means, shrinkage
 
 CHUNK = 8192  # rows of a class that are held in float64 at a time
@@ -88,6 +88,9 @@ class DDU(Method):
         log_density = (self.log_peaks - distances.T / 2).logsumexp(dim=1)
         logs = log_probabilities(outputs.logits)
         return Prediction(logs, -log_density, aleatoric=entropy(logs), epistemic=-log_density)
+
+    def departures(self) -> list[str]:
+        return super().departures() + without_shortcuts(self.models)
 
 
 def principal_axes(train: Outputs, rows: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:

@@ -22,7 +22,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from uqbench import Backbone, Method, Model, Prediction, Query, entropy, log_probabilities
 
-from ._spectral import bound_layers
+from ._spectral import bound_layers, without_shortcuts
 
 
 class DUE(Method):
@@ -65,3 +65,6 @@ class DUE(Method):
         logs = log_probabilities(torch.stack(sums).logsumexp(dim=0))
         total = entropy(logs)
         return Prediction(logs, total, aleatoric=aleatoric, epistemic=total - aleatoric)
+
+    def departures(self) -> list[str]:
+        return super().departures() + without_shortcuts(self.models)

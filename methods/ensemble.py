@@ -28,3 +28,10 @@ class Ensemble(Method):
     def predict(self, query: Query) -> Prediction:
         logits = torch.stack([query.outputs(member).logits for member in range(self.members)])
         return Prediction.of_samples(logits)
+
+    def departures(self) -> list[str]:
+        if self.on_frozen_backbone:
+            return ["Its members share one frozen backbone, and differ only in their heads."]
+        if self.on_pretrained_backbone:
+            return ["Its members start from the same pretrained weights, and not at random."]
+        return []

@@ -55,6 +55,17 @@ class Evidential(Method):
         lack = alphas.shape[1] / strength
         return Prediction(logs, lack, aleatoric=aleatoric, epistemic=entropy(logs) - aleatoric)
 
+    def departures(self) -> list[str]:
+        found = [*super().departures(), "Its evidence comes from a softplus, and not from a ReLU."]
+        if self.loss == "cross-entropy":
+            found.append(
+                "Its loss is the expected cross-entropy, where the paper trains on the squared "
+                "error."
+            )
+        if not self.divergence_weight:
+            found.append("Its loss has no divergence.")
+        return found
+
 
 class DirichletNetwork(Classifier):
     """Its logits are log α."""

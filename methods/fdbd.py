@@ -1,5 +1,7 @@
 """fDBD: the fast decision-boundary distance."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -13,13 +15,16 @@ class FDBD(PostHoc):
 
         −mean_{c ≠ ŷ} (z_ŷ − z_c) / ‖w_ŷ − w_c‖ / ‖f − μ‖
 
-    μ is the mean training feature.
+    μ is the mean training feature. OpenOOD also tries ‖f‖ as the divisor, on validation data.
     """
 
     name = "fdbd"
     paper = "Liu and Qin 2024, arXiv:2312.11536"
     needs = ("logits", "last_layer")
     gives_way = True
+    published_grid: ClassVar = {"centred": [True, False]}
+
+    centred: bool = True  # whether the divisor is ‖f − μ‖, or else ‖f‖
 
     def fit(self, train: Outputs) -> None:
         weight = self.last_layer.weight.double()
@@ -31,5 +36,10 @@ class FDBD(PostHoc):
         logits = outputs.logits.double()
         largest, predicted = logits.max(dim=1)
         distances = (largest[:, None] - logits) * self.inverse_gaps[predicted]
-        spread = (outputs.features - self.mean).norm(dim=1).clamp_min(TINY)
-        return -distances.sum(dim=1) / (logits.shape[1] - 1) / spread
+        offsets = outputs.features - self.mean if self.centred else outputs.features.double()
+        return -distances.sum(dim=1) / (logits.shape[1] - 1) / offsets.norm(dim=1).clamp_min(TINY)
+
+    def departures(self) -> list[str]:
+        if self.centred:
+            return []
+        return ["It divides by the features' length, and not by their distance from the mean."]

@@ -1,6 +1,6 @@
 """Gram matrices of the layers inside the network."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
@@ -9,6 +9,7 @@ from torch import Tensor
 from uqbench import BadInput, Layered, Outputs, Query, Task, log_probabilities
 
 VALUES = 2**18  # raised to their powers at a time on a CPU, so that they stay in its cache
+MOST_RANGES = 2**26  # classes × powers × channels, whose bounds take 0.5 GB
 OFFSET = 1e-6  # the authors', which keeps a bound of 0 from dividing
 
 
@@ -21,6 +22,9 @@ class Gram(Layered):
 
         δ_l = Σ (least − g)₊ / |least| + (g − greatest)₊ / |greatest|        Σ_l δ_l / E[δ_l]
 
+    As in the paper, it reads every convolution and activation. Where their ranges would not fit in
+    memory, as for a ResNet-50 on ImageNet, it reads the end of each main block instead.
+
     As in the authors' code, δ is divided by the largest probability. They take E from a tenth of
     the test set. Here it comes from a tenth of the training inputs, which sets no range.
     """
@@ -29,9 +33,14 @@ class Gram(Layered):
     paper = "Sastry and Oore 2020, arXiv:1912.12510"
     needs = ("logits",)
     gives_way = True
+    saved_without: ClassVar = {"every_layer": False}
 
+    every_layer: bool = True  # if not, only the ends of the main blocks, which is quicker
     powers: Annotated[int, Field(ge=1, le=20)] = 5  # p runs from 1 to this
     by_confidence: bool = True  # whether δ is divided by the largest probability
+
+    def most_channels(self, classes: int) -> int:
+        return MOST_RANGES // (classes * self.powers) if self.every_layer else 0
 
     def reduce(self, maps: Tensor) -> Tensor:
         size = max(1, VALUES // maps[0].numel()) if maps.is_cpu else len(maps)
@@ -75,6 +84,12 @@ class Gram(Layered):
             deviations.append((below + above).double().sum(dim=1))
         stacked = torch.stack(deviations, dim=1)
         return stacked / log_confidence.exp()[:, None] if self.by_confidence else stacked
+
+    def departures(self) -> list[str]:
+        asked_for_all = self.every_layer and not self.layers
+        if asked_for_all if self.reads_every_layer is None else self.reads_every_layer:
+            return []
+        return ["It reads only some layers, and not every convolution and activation."]
 
     def failed_assumption(self, query: Query) -> str | None:
         if not self.unseen:

@@ -56,6 +56,9 @@ class KNN(PostHoc):
         rows = max(16, PAIRS // min(len(self.bank), BLOCK))
         return torch.cat([self.distances(chunk) for chunk in points.split(rows)])
 
+    def departures(self) -> list[str]:
+        return [] if self.normalise else ["Its features are not normalised."]
+
     def points(self, features: Tensor) -> Tensor:
         return functional.normalize(features, dim=1) if self.normalise else features
 

@@ -59,6 +59,9 @@ class Laplace(PostHoc):
         drawn = Prediction.of_samples(logits + (variances.sqrt() * noise) @ self.class_axes.T)
         return Prediction(logs, entropy(logs), None, drawn.aleatoric, drawn.epistemic)
 
+    def departures(self) -> list[str]:
+        return ["Its score is the entropy, where the authors take the largest probability."]
+
 
 def best_precision(curvatures: Tensor, size: float) -> float:
     """The marginal likelihood peaks where δ ‖θ‖² = Σ λ / (λ + δ), for the curvatures λ."""

@@ -44,6 +44,12 @@ class LayerMahalanobis(Layered):
     def uncertainty(self, outputs: Outputs) -> Tensor:
         return self.distances(outputs) @ self.weights
 
+    def departures(self) -> list[str]:
+        found = ["It does not perturb the input."]
+        if hasattr(self, "weights") and (self.weights == 1).all():
+            found.append("Its layers weigh the same, with no OoD data to regress them on.")
+        return found
+
     def distances(self, outputs: Outputs) -> Tensor:
         """(batch, layers)"""
         layers = outputs.layers.items()

@@ -104,5 +104,8 @@ class Mahalanobis(PostHoc):
     def uncertainty(self, outputs: Outputs) -> Tensor:
         return squared_distances(self.points(outputs), self.means, self.whitening).amin(dim=1)
 
+    def departures(self) -> list[str]:
+        return ["It reads only the last features, and does not perturb the input."]
+
     def points(self, outputs: Outputs) -> Tensor:
         return outputs.features

@@ -21,5 +21,8 @@ class MahalanobisPlusPlus(Mahalanobis):
     paper = "Müller and Hein 2025, arXiv:2505.18032"
     gives_way = True
 
+    def departures(self) -> list[str]:
+        return []  # its own paper has neither layers nor a perturbation
+
     def points(self, outputs: Outputs) -> Tensor:
         return functional.normalize(outputs.features, dim=1)

@@ -55,6 +55,14 @@ class MCDropout(Method):
         score = total - aleatoric if self.score == "mutual-information" else total
         return Prediction(mean, score, aleatoric=aleatoric, epistemic=total - aleatoric)
 
+    def departures(self) -> list[str]:
+        found = super().departures()
+        if not self.hidden_rate:
+            found.append("It has dropout before the last layer only, and not before every layer.")
+        if self.score == "mutual-information":
+            found.append("Its score is the mutual information, and not the entropy.")
+        return found
+
 
 class DropoutNetwork(Classifier):
     """In eval mode it drops nothing, except in `sample`."""

@@ -1,6 +1,6 @@
 """NNGuide: the energy, guided by the nearest neighbours."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import torch
 from pydantic import Field, PositiveInt
@@ -24,9 +24,8 @@ class NNGuide(PostHoc):
     paper = "Park et al. 2023, arXiv:2309.14888"
     needs = ("logits",)
     gives_way = True
-    published_grid: ClassVar = {"neighbours": [10, 100]}
 
-    neighbours: PositiveInt = 10  # k
+    neighbours: PositiveInt = 10  # k, as the authors have it. OpenOOD takes 100.
     share: Annotated[float, Field(gt=0, le=1)] = 0.01
 
     def fit(self, train: Outputs) -> None:

@@ -45,3 +45,10 @@ class ODIN(PostHoc):
             step /= deviation.to(step.device, non_blocking=True)[:, None, None]
         moved = self.network(inputs.detach() + step).logits.double()
         return Prediction(log_probabilities(logits.detach()), doubt(moved / self.temperature))
+
+    def departures(self) -> list[str]:
+        if not self.step:
+            return ["It does not perturb the input."]
+        if self.on_frozen_backbone:
+            return ["The backbone is frozen, so it perturbs the features, and not the input."]
+        return []

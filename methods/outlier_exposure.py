@@ -42,6 +42,10 @@ class OutlierExposure(Method):
         logits = query.outputs().logits
         return Prediction(log_probabilities(logits), doubt(logits))
 
+    def departures(self) -> list[str]:
+        unexposed = [] if self.outlier_weight else ["Its loss has no term for the outliers."]
+        return super().departures() + unexposed
+
 
 class ExposedClassifier(Classifier):
     def __init__(self, backbone: Backbone, classes: int, outlier_weight: float) -> None:

@@ -1,14 +1,14 @@
 """SNGP: a spectral-normalised neural Gaussian process.
 
-Random Fourier features φ = cos(Ω LayerNorm(f) + b) stand in for a Gaussian kernel on the features
-f. The logits z = βφ are trained with the cross-entropy. Then, with the training data's Φ and the
-ridge s, each input has a variance that shrinks its logits (the mean-field approximation):
+Random Fourier features φ = cos(Ω f + b) stand in for a Gaussian kernel on the features f. The
+logits z = βφ are trained with the cross-entropy. Then, with the training data's Φ and the ridge s,
+each input has a variance that shrinks its logits (the mean-field approximation):
 
     v = s φᵀ (s I + ΦᵀΦ)⁻¹ φ        z̃ = z / √(1 + λ v)
 
-As in the authors' code, and unlike in the paper, the classes share one variance and φ is not
-multiplied by √(2 / its size). Here ΦᵀΦ comes from the trained network and not from the last epoch,
-and the features are not first projected to 128 dimensions, so the length scale follows their width.
+The defaults are the authors' current ones for CIFAR-10, in google/uncertainty-baselines. As there,
+the classes share one variance and φ is not multiplied by √(2 / its size). Here ΦᵀΦ is summed after
+the training, and not during its last epoch.
 """
 
 import math
@@ -30,8 +30,9 @@ from uqbench import (
     log_probabilities,
 )
 
-from ._spectral import bound_layers
+from ._spectral import bound_layers, without_shortcuts
 
+AUTHORS_SCALE = 20.0  # Ω's entries have the deviation 0.05, on networks of any width
 CHUNK = 8192  # rows whose random features are held at a time
 
 
@@ -48,17 +49,17 @@ class SNGP(Method):
 
     spectral_bound: PositiveFloat = 6.0
     random_features: PositiveInt = 1024  # the size of φ
-    length_scale: PositiveFloat = 1.8  # per feature; the authors' Ω gives 1 / (0.05 √128)
-    normalise: bool = True  # whether the LayerNorm is there
+    length_scale: PositiveFloat | None = None  # per feature; by default, `AUTHORS_SCALE` in all
+    normalise: bool = False  # whether f first passes a LayerNorm, as in their earlier code
     ridge: PositiveFloat = 1.0  # s
-    mean_field_factor: NonNegativeFloat = 25.0  # λ
+    mean_field_factor: NonNegativeFloat = 20.0  # λ
     score: Literal["dempster-shafer", "entropy", "variance"] = "dempster-shafer"
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         bound_layers(backbone, self.spectral_bound)
-        return RandomFeatureNetwork(
-            backbone, classes, self.random_features, self.length_scale, self.normalise
-        )
+        per_feature = self.length_scale
+        scale = per_feature * math.sqrt(backbone.width) if per_feature else AUTHORS_SCALE
+        return RandomFeatureNetwork(backbone, classes, self.random_features, scale, self.normalise)
 
     def fit_on(self, task: Task) -> None:
         features = task.outputs("train").features
@@ -82,6 +83,12 @@ class SNGP(Method):
         parts = {"aleatoric": entropy(outputs.logits), "epistemic": variances}
         return Prediction(log_probabilities(logits), scores[self.score], **parts)
 
+    def departures(self) -> list[str]:
+        found = super().departures() + without_shortcuts(self.models)
+        if self.score != "dempster-shafer":
+            found.append(f"Its score is the {self.score}, and not Dempster and Shafer's.")
+        return found
+
     def waves(self, features: Tensor) -> Tensor:
         return cast(RandomFeatureNetwork, self.models[0]).waves(features).double()
 
@@ -93,13 +100,12 @@ class RandomFeatureNetwork(Model):
     phases: Tensor  # b
 
     def __init__(
-        self, backbone: Backbone, classes: int, count: int, length_scale: float, normalise: bool
+        self, backbone: Backbone, classes: int, count: int, scale: float, normalise: bool
     ) -> None:
         super().__init__()
         self.backbone = backbone
         width = backbone.width
         self.normalise = nn.LayerNorm(width) if normalise else nn.Identity()
-        scale = length_scale * math.sqrt(width)
         self.register_buffer("frequencies", orthogonal_gaussians(width, count) / scale)
         self.register_buffer("phases", 2 * math.pi * torch.rand(count))
         self.output = nn.Linear(count, classes, bias=False)  # β

@@ -64,6 +64,12 @@ class SWAG(Method):
         logits = [functional_call(network, each, inputs).logits for each in self.networks_drawn]
         return Prediction.of_samples(torch.stack(logits))
 
+    def departures(self) -> list[str]:
+        return [
+            *super().departures(),
+            "Its iterates come from a short extra training, and not one from each of many epochs.",
+        ]
+
 
 def draw(iterates: Tensor) -> Tensor:
     """One θ, from (K, weights). The noise comes from the CPU, so every device gets the same."""

@@ -71,8 +71,9 @@ def recipes(size: Size) -> Comparison:
 
 
 def thousand_classes(size: Size) -> Comparison:
+    targets = {"spherical-duq": 2}
     sides = [
-        Side(label, partial(many_classes.step, label, size.batch), 2 if label == "duq" else None)
+        Side(label, partial(many_classes.step, label, size.batch), targets.get(label))
         for label in many_classes.CONTENDERS
     ]
     return Comparison(f"A step on 1,000 classes, {many_classes.NETWORK}", sides, rounds=9)

@@ -37,6 +37,6 @@ def without_views(counts: Counts) -> int:
 
 if __name__ == "__main__":
     print("| Step | Operators, without views | Waits |\n|---|--:|--:|")
-    for label in ("softmax", "duq"):
+    for label in ("softmax", "duq", "spherical-duq"):
         step = of_a_step(label)
         print(f"| `{label}` | {without_views(step)} | {len(step.waits)} |")

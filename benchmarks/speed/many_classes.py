@@ -32,8 +32,9 @@ DEVIATION = (0.25,) * 3
 CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
     "softmax": ("softmax", {}),
     "duq": ("duq", {}),
-    "duq, largest_centroid = 0": ("duq", {"largest_centroid": 0}),
-    "duq, penalty_weight = 0": ("duq", {"penalty_weight": 0}),
+    "spherical-duq": ("spherical-duq", {}),
+    "spherical-duq, largest_centroid = 0": ("spherical-duq", {"largest_centroid": 0}),
+    "spherical-duq, penalty_weight = 0": ("spherical-duq", {"penalty_weight": 0}),
 }
 
 

@@ -66,18 +66,11 @@ def authors_options(network: str) -> dict[str, Any]:
     setting = SETTINGS[network]
     shared = "penalty_weight", "weight_deviation", "centroid_deviation", "initial_count"
     return {name: getattr(setting, name) for name in shared} | {
-        "feature_length": 0,
         "length_scale": textbook.LENGTH_SCALE,
         "centroid_size": setting.width,
         "centroid_momentum": textbook.CENTROID_MOMENTUM,
         "loss": "kernel",
         "loss_scale": 1 / CLASSES,
-        "softmax_weight": 0,
-        "initial_weights": "normal",
-        "penalty": "two-sided",
-        "penalty_every": 1,
-        "penalty_share": 1.0,
-        "centroid_update": "second-pass",
     }
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import BeforeValidator, PositiveInt
 from torch import Tensor
 
-from uqbench.interface.layers import as_maps, body_of, choose_layers, watching
+from uqbench.interface.layers import as_maps, body_of, choose_layers, elementary_layers, watching
 from uqbench.interface.method import Prediction, Query, Task
 from uqbench.interface.model import Outputs
 from uqbench.interface.posthoc import PostHoc
@@ -16,6 +16,11 @@ from uqbench.interface.split import Split
 from uqbench.messages.progress import Progress
 
 _PROBE = 3  # inputs, on which the layers are found
+
+
+class _Chosen(NamedTuple):
+    layers: dict[str, bool]
+    complete: bool
 
 
 class Layered(PostHoc):
@@ -38,6 +43,18 @@ class Layered(PostHoc):
     def reduce(self, maps: Tensor) -> Tensor:
         """From one layer's output (batch, channels, positions) to (batch, ...)."""
         return maps.mean(dim=2)
+
+    def most_channels(self, classes: int) -> int:
+        """Unless `layers` is set, it reads every convolution, linear layer and activation if they
+        have no more channels than this in all. Otherwise it reads the end of each main block.
+        """
+        return 0
+
+    @property
+    def reads_every_layer(self) -> bool | None:
+        """Whether it reads all of those. None until it has read a batch."""
+        known = vars(self.network).get("_chosen_layers", {}) if self.models else {}
+        return known[self._choice].complete if self._choice in known else None
 
     @property
     def cost(self) -> str:
@@ -92,16 +109,31 @@ class Layered(PostHoc):
 
     def read(self, inputs: Any) -> Outputs:
         """One pass over a batch."""
-        # What is found out about the network is no fitted state, so it is kept with the network.
-        known = vars(self.network).setdefault("_chosen_layers", {})
-        if (key := tuple(self.layers)) not in known:
-            probe = inputs[:_PROBE].clone() if isinstance(inputs, Tensor) else inputs
-            known[key] = choose_layers(self.network, probe, self.layers)
+        chosen = self._chosen(inputs).layers
         reduced: dict[str, Tensor] = {}
 
         def see(name: str, made: Tensor) -> None:
-            reduced[name] = self.reduce(as_maps(made, known[key][name])).clone()
+            if name in chosen:
+                reduced[name] = self.reduce(as_maps(made, chosen[name])).clone()
 
-        with watching(body_of(self.network), known[key], see):
+        with watching(body_of(self.network), chosen, see):
             outputs = self.network(inputs)
         return replace(outputs, inputs=inputs, layers=reduced)
+
+    def _chosen(self, inputs: Any) -> _Chosen:
+        # What is found out about the network is no fitted state, so it is kept with the network.
+        known = vars(self.network).setdefault("_chosen_layers", {})
+        if (key := self._choice) not in known:
+            probe = inputs[:_PROBE].clone() if isinstance(inputs, Tensor) else inputs
+            every = elementary_layers(self.network, probe)
+            fits = 0 < every.channels <= self.most_channels(every.classes)
+            if fits and not self.layers:
+                layers = every.layers
+            else:
+                layers = choose_layers(self.network, probe, self.layers)
+            known[key] = _Chosen(layers, every.has_activations and {*layers} >= {*every.layers})
+        return known[key]
+
+    @property
+    def _choice(self) -> tuple[Any, ...]:
+        return tuple(self.layers), self.most_channels(1)

@@ -1,18 +1,23 @@
 """The layers inside a network: their names, which to read by default, and their outputs."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from uqbench.interface.model import Backbone, Model
+from uqbench.interface.model import Model, backbones_of
 from uqbench.messages.errors import BadInput, Unmet
 
 FEWEST_BLOCKS, MOST_BLOCKS = 4, 6
+WEIGHTED = nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.Linear
+ACTIVATION = re.compile(r"[a-z]*(elu|silu|swish|mish|tanh)", re.IGNORECASE)
+"""Matches the start of a class's name, since many libraries have activations of their own."""
 
 Shapes = dict[str, list[tuple[int, ...]]]
 """By layer, in the order in which they end, the shape of one input's output at each call."""
@@ -20,7 +25,7 @@ Shapes = dict[str, list[tuple[int, ...]]]
 
 def body_of(model: Model) -> nn.Module:
     """The network as its makers wrote it, so that its layers have the names that users know."""
-    backbones = [each for each in model.modules() if isinstance(each, Backbone)]
+    backbones = backbones_of(model)
     body = backbones[-1].layers if backbones else model
     return dict(body.named_children()).get("whole", body)
 
@@ -29,16 +34,21 @@ def body_of(model: Model) -> nn.Module:
 def watching(
     body: nn.Module, names: Iterable[str], see: Callable[[str, Tensor], None]
 ) -> Iterator[None]:
-    """Call `see` with each of these layers' outputs, before any later layer can overwrite it."""
+    """Call `see` with each of these layers' outputs, before any later layer can overwrite it.
+
+    A layer that runs again, as torchvision's ReLUs do, is then called `name#2`, `name#3` and so on.
+    """
+    calls = Counter[str]()
 
     def hook(name: str, layer: nn.Module, given: Any, made: Any) -> None:
         parts = made.values() if isinstance(made, Mapping) else made
         first = next(iter(parts), None) if isinstance(made, Mapping | tuple | list) else made
         if isinstance(first, Tensor) and first.is_floating_point() and first.ndim > 1:
-            see(name, first)
+            calls[name] += 1
+            see(name if calls[name] == 1 else f"{name}#{calls[name]}", first)
 
     with ExitStack() as hooks:
-        for name in names:
+        for name in dict.fromkeys(map(_module_name, names)):
             layer = body.get_submodule(name)
             hooks.enter_context(layer.register_forward_hook(partial(hook, name)))
         yield
@@ -46,24 +56,63 @@ def watching(
 
 def choose_layers(model: Model, inputs: Any, patterns: list[str]) -> dict[str, bool]:
     """In the order in which they run, and for each whether its channels come last."""
-    body = body_of(model)
+    body, (calls, classes) = body_of(model), _survey(model, inputs)
     shapes: Shapes = {}
-    batches: dict[str, int] = {}
-
-    def note(name: str, made: Tensor) -> None:
-        shapes[name] = [*shapes.pop(name, []), tuple(made.shape[1:])]
-        batches[name] = len(made)
-
-    with watching(body, [name for name, _ in body.named_modules() if name], note):
-        logits = model(inputs).logits
-    # Some layers work on windows, or on positions that all inputs share.
-    shapes = {name: each for name, each in shapes.items() if batches[name] == len(logits)}
-    blocks = _default_blocks(body, shapes, logits.shape[1])
+    for call, shape in calls.items():
+        name = _module_name(call)
+        shapes[name] = [*shapes.pop(name, []), shape]
+    blocks = _default_blocks(body, shapes, classes)
     if not (names := _matching(patterns, shapes, blocks) if patterns else blocks):
         raise Unmet("It reads the layers inside the network, and this one has none.")
+    return _layouts(body, {name: shapes[name][0] for name in names})
+
+
+class Elementary(NamedTuple):
+    """Every call of a convolution, a linear layer or an activation, but for the head's."""
+
+    layers: dict[str, bool]
+    """As `choose_layers` gives them."""
+    channels: int
+    """Of all of them together."""
+    classes: int
+    has_activations: bool
+    """Not so if the network calls them as functions, which no hook can see."""
+
+
+def elementary_layers(model: Model, inputs: Any) -> Elementary:
+    body, (calls, classes) = body_of(model), _survey(model, inputs)
+    modules = {name: body.get_submodule(_module_name(name)) for name in calls}
+    activations = {name for name, x in modules.items() if ACTIVATION.match(type(x).__name__)}
+    names = [name for name, x in modules.items() if name in activations or isinstance(x, WEIGHTED)]
+    if names and names[-1] not in activations and calls[names[-1]] == (classes,):
+        del names[-1]  # the head
+    layers = _layouts(body, {name: calls[name] for name in names})
+    channels = sum(calls[name][-1 if last else 0] for name, last in layers.items())
+    return Elementary(layers, channels, classes, bool(activations))
+
+
+def _survey(model: Model, inputs: Any) -> tuple[dict[str, tuple[int, ...]], int]:
+    """By call, in the order in which they end, one input's output shape. And the classes."""
+    body = body_of(model)
+    shapes: dict[str, tuple[int, ...]] = {}
+
+    def note(name: str, made: Tensor) -> None:
+        shapes[name] = tuple(made.shape)
+
+    with watching(body, [name for name, _ in body.named_modules() if name], note):
+        count, classes = model(inputs).logits.shape
+    # Some layers work on windows, or on positions that all inputs share.
+    return {name: shape[1:] for name, shape in shapes.items() if shape[0] == count}, classes
+
+
+def _module_name(call: str) -> str:
+    return call.partition("#")[0]
+
+
+def _layouts(body: nn.Module, shapes: dict[str, tuple[int, ...]]) -> dict[str, bool]:
     widths = {len(each) for each in body.parameters() if each.ndim}
     sequences = any(isinstance(each, nn.Conv1d) for each in body.modules())
-    return {name: _channels_last(shapes[name][0], widths, sequences) for name in names}
+    return {name: _channels_last(shape, widths, sequences) for name, shape in shapes.items()}
 
 
 def as_maps(made: Tensor, channels_last: bool) -> Tensor:
