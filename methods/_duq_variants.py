@@ -45,8 +45,9 @@ class OtherForms(Method):
         """Not unasked behind a frozen backbone, where W is all that has learnt the classes."""
         if self.score or not self.feature_length:
             return self.score == "feature-distance"
-        names = (name for model in self.models for name, _ in model.named_parameters())
-        return not self.models or any(name.startswith("backbone.") for name in names)
+        if self.trained_backbone is None:
+            return True
+        return any(name.startswith("backbone.") for name, _ in self.models[0].named_parameters())
 
     def rescored(self, answer: Prediction, outputs: Outputs) -> Prediction:
         if self.score == "entropy":

@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.nn.grad import conv2d_input
 from torch.nn.utils import parametrize
 
-from uqbench import Backbone, Model
+from uqbench import Backbone
 
 WARM_UP_ITERATIONS = 15
 PROBE_SIDE = 8  # output pixels a side. Larger images add a few percent to a convolution's norm.
@@ -36,12 +36,11 @@ def bound_layers(network: nn.Module, bound: float, *, batch_norm: bool = False) 
         parametrize.register_parametrization(layer, "weight", limit)
 
 
-def without_shortcuts(models: list[Model]) -> list[str]:
+def without_shortcuts(backbone: Backbone | None) -> list[str]:
     """The departure of a network that is not residual. Only in one that is does the bound also
     keep distinct inputs apart, which is the premise of the three papers.
     """
-    backbones = [x for model in models[:1] for x in model.modules() if isinstance(x, Backbone)]
-    if all(x.frozen or not x.shape or is_residual(x) for x in backbones):
+    if backbone is None or backbone.frozen or not backbone.shape or is_residual(backbone):
         return []
     return ["Its network has no residual connections, so the bound keeps no inputs apart."]
 

@@ -90,7 +90,7 @@ class DDU(Method):
         return Prediction(logs, -log_density, aleatoric=entropy(logs), epistemic=-log_density)
 
     def departures(self) -> list[str]:
-        return super().departures() + without_shortcuts(self.models)
+        return super().departures() + without_shortcuts(self.trained_backbone)
 
 
 def principal_axes(train: Outputs, rows: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:

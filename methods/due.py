@@ -67,4 +67,4 @@ class DUE(Method):
         return Prediction(logs, total, aleatoric=aleatoric, epistemic=total - aleatoric)
 
     def departures(self) -> list[str]:
-        return super().departures() + without_shortcuts(self.models)
+        return super().departures() + without_shortcuts(self.trained_backbone)

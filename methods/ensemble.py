@@ -32,6 +32,6 @@ class Ensemble(Method):
     def departures(self) -> list[str]:
         if self.on_frozen_backbone:
             return ["Its members share one frozen backbone, and differ only in their heads."]
-        if self.on_pretrained_backbone:
+        if self.trained_backbone and self.trained_backbone.pretrained:
             return ["Its members start from the same pretrained weights, and not at random."]
         return []

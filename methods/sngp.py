@@ -84,7 +84,7 @@ class SNGP(Method):
         return Prediction(log_probabilities(logits), scores[self.score], **parts)
 
     def departures(self) -> list[str]:
-        found = super().departures() + without_shortcuts(self.models)
+        found = super().departures() + without_shortcuts(self.trained_backbone)
         if self.score != "dempster-shafer":
             found.append(f"Its score is the {self.score}, and not Dempster and Shafer's.")
         return found

@@ -22,6 +22,8 @@ from uqbench.suites.prepared import prepare
 from uqbench.suites.schema import built_in_suites, read_suite
 from uqbench.training.devices import choose_device, describe_hardware
 
+# On FashionMNIST. The moons have the authors' hyperparameters.
+FASHION = {"length_scale": 0.05, "centroid_momentum": 0.99, "weight_deviation": 0.05}
 EXACT = {
     "penalty_every": 1,
     "penalty_share": 1.0,
@@ -37,7 +39,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 VALIDATION_OOD = {"fashion": "cifar10:train", "moons": "far-from-moons:train"}
 OOD_INPUTS = 5000
 MOONS_SEEDS = 7
-# What a default may lose against the exact recipe.
+# What a good approximation may lose against the exact recipe.
 ACCURACY_LOSS, AUROC_LOSS, FAR_SHARE_GAIN = 0.005, 0.01, 0.05
 
 
@@ -52,7 +54,7 @@ def validate(source: Trained, options: dict[str, Any], seed: int) -> tuple[float
     """Accuracy, AUROC, and the share of OoD inputs held with a confidence above one half."""
     prepared = source.prepared
     suited = source.registry.datasets[prepared.spec.train].defaults.get("options", {})
-    duq = Contender(method="duq", options=suited.get("duq", {}) | options, recipe={})
+    duq = Contender(method="duq", options=suited.get("duq", FASHION) | options, recipe={})
     fitted = Fitted(source, duq, seed)
     inside, outside = prepared.splits["validation"], prepared.splits["validation_ood"]
     familiar, _ = fitted.predict(inside)
@@ -89,7 +91,7 @@ def main() -> None:
             f"| {'yes' if passes else 'no'} |"
         )
         say(rows[-1])
-    print("| Recipe | Accuracy | AUROC (each seed) | Moons: far points held | May be the default |")
+    print("| Recipe | Accuracy | AUROC (each seed) | Moons: far points held | Close to the exact |")
     print("|---|---|---|---|---|", *rows, sep="\n")
     print(f"\n{describe_hardware(fashion.device)}")
 

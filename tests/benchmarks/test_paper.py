@@ -57,6 +57,7 @@ def test_a_suite_still_trains_what_its_published_report_shows(tiny_data, suite):
             options = benchmarks[name].contenders[label].options
             # With 60,000 inputs no covariance is shrunk, so the default ridge is the least.
             options = options | {"ridge": options.get("ridge") or LEAST_RIDGE}
+            method.options.pop("largest_centroid", None)  # of no effect beside a `centroid_size`
             assert options.items() >= method.options.items()
             today = recipe(benchmarks[name], label).model_dump(mode="json")
             assert today.items() >= (published.recipe | method.recipe).items()

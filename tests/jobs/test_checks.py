@@ -3,7 +3,10 @@ import pytest
 from uqbench.jobs.checks import CHECKS, Checker
 from uqbench.plugins.registry import load_registry
 
-SLOW = {"ensemble", "duq", "due", "ddu", "sngp", "mc-dropout", "outlier-exposure", "knn@duq"}
+SLOW = {
+    "ensemble", "duq", "spherical-duq", "due", "ddu", "sngp", "mc-dropout", "outlier-exposure",
+    "knn@duq",
+}  # fmt: skip
 LABELS = [*load_registry().methods, "knn@duq"]
 
 IMPORTS = """

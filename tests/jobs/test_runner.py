@@ -79,9 +79,9 @@ def test_one_classifier_serves_three_methods_and_seeds_share_nothing(bench, cach
     run = bench(SUITE, seeds=2)
     assert sum(job.startswith("train") for job in bench.jobs) == 2 * (2 + 1)
     assert len(list((cache / "networks").iterdir())) == 6
-    # Per seed: four splits through the classifier and DUQ, and three through the other member.
+    # Per seed: four splits through the classifier, and three through DUQ and the other member.
     passes = [entry for entry in (cache / "outputs").iterdir() if any(entry.glob("logits.*"))]
-    assert len(passes) == 2 * (4 + 4 + 3)
+    assert len(passes) == 2 * (4 + 3 + 3)
     assert (column(run, "softmax", "prediction") == column(run, "mahalanobis", "prediction")).all()
     first_losses = run.curves.query("method == 'ensemble' and epoch == 1 and quantity == 'loss'")
     assert first_losses["value"].nunique() == 4

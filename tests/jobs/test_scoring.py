@@ -104,13 +104,13 @@ def test_a_scoring_option_or_other_scoring_code_trains_nothing(bench, monkeypatc
         assert bench.jobs[0] == "train mc-dropout, seed 0"
 
 
-@pytest.mark.parametrize("method", ["duq", "rbf"])
+@pytest.mark.parametrize("method", ["duq", "spherical-duq", "rbf"])
 def test_another_score_of_the_kernels_trains_nothing(bench, method):
     first = bench(ONE, methods=[method]).samples
     second = bench(ONE + f"options.{method}.score = 'entropy'", methods=[method]).samples
     assert bench.jobs == [f"score {method}, seed 0"]
     np.testing.assert_allclose(second["uncertainty"], first["aleatoric"], 1e-5)
-    bench(ONE + f"options.{method}.score = 'distance'", methods=[method])
+    bench(ONE + f"options.{method}.score = 'feature-distance'", methods=[method])
     assert bench.jobs == [f"score {method}, seed 0"]
     bench(ONE + f"options.{method}.length_scale = 0.3", methods=[method])
     assert bench.jobs[0] == f"train {method}, seed 0"

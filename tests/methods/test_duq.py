@@ -10,29 +10,24 @@ from scipy.spatial.distance import cdist
 from torch import nn
 from torch.nn import functional
 from uqbench.methods.duq import DUQ
+from uqbench.methods.spherical_duq import SphericalDUQ
 
 from uqbench import Backbone, Batch, Query, Split
 from uqbench.fast import fast_path
 from uqbench.interface.preprocessing import Preprocessing
 from uqbench.networks.architecture import Architecture
+from uqbench.training.inference import forward
+from uqbench.training.loop import Trainer
+from uqbench.training.recipe import Recipe
 
-PAPER = {
-    "feature_length": 0,
-    "loss_scale": 0.1,
-    "loss": "kernel",
-    "softmax_weight": 0,
-    "initial_weights": "normal",
-    "centroid_deviation": 1.0,
-    "penalty_every": 1,
-    "penalty_share": 1.0,
-    "centroid_update": "second-pass",
-}
+AUTHORS = {"loss": "kernel", "centroid_deviation": 1.0}  # all else is the default
 
 
 def network(classes=10, seed=0, **options):
     torch.manual_seed(seed)
     layers = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.Tanh())
-    options = PAPER | {"length_scale": 0.8, "centroid_size": 5, "weight_deviation": 0.5} | options
+    small = {"length_scale": 0.8, "centroid_size": 5, "weight_deviation": 0.5}
+    options = AUTHORS | small | options
     return DUQ(**options).build(Backbone(layers, 6), classes).double()
 
 
@@ -79,7 +74,7 @@ def test_the_loss_and_its_gradients_follow_the_paper(loss, penalty, formula):
 
 
 @pytest.mark.parametrize("weight", [0, 0.7])
-def test_the_default_loss_is_autograds_through_the_scaling(weight):
+def test_the_spherical_loss_is_autograds_through_the_scaling(weight):
     options = {"feature_length": 1.5, "loss": "log-kernel", "penalty_share": 0.5}
     model, data = network(penalty_weight=0.3, softmax_weight=weight, **options), batch(count=40)
     inputs = data.inputs[:20].clone().requires_grad_()
@@ -101,6 +96,29 @@ def test_the_two_sided_penalty_is_on_by_default():
     assert DUQ().penalty == "two-sided" and DUQ().penalty_weight > 0
 
 
+@pytest.mark.parametrize(("classes", "share"), [(2, 1), (10, 1), (40, 0.25)])
+def test_beyond_ten_classes_the_penalty_shrinks_in_proportion(classes, share):
+    def penalty(**options):
+        with_it, without = network(classes, **options), network(classes, penalty_weight=0)
+        return with_it.loss(batch(classes=classes)) - without.loss(batch(classes=classes))
+
+    torch.testing.assert_close(penalty(), share * penalty(penalty_classes=0))
+
+
+def test_a_thousand_classes_do_not_collapse():
+    """Even after 138 steps it is a hundred times better than chance."""
+    random, classes = np.random.default_rng(0), 1000
+    labels = np.arange(3 * classes) % classes
+    points = random.normal(size=(classes, 32))[labels] + 0.1 * random.normal(size=(len(labels), 32))
+    raw = Preprocessing(geometry=None, mean=(0,) * 32, deviation=(1,) * 32)
+    train = Split(points, np.arange(len(labels)), labels, raw, torch.device("cpu"))
+    torch.manual_seed(0)
+    backbone = Architecture(name="mlp", shape=(32,), classes=classes).backbone()
+    model = DUQ().build(backbone, classes)
+    Trainer(model, train, Recipe(epochs=3, batch_size=64, max_gradient_norm=2), seed=0).run()
+    assert (forward(model, train).logits.argmax(dim=1).numpy() == labels).mean() > 0.1
+
+
 @given(st.floats(0.5, 0.999), st.integers(2, 9))
 def test_centroids_are_the_ratio_of_two_moving_averages(momentum, count):
     model = network(classes=4, centroid_momentum=momentum).eval().requires_grad_(False)
@@ -118,7 +136,7 @@ def test_centroids_are_the_ratio_of_two_moving_averages(momentum, count):
 
 
 def test_a_class_that_stays_absent_keeps_its_centroid():
-    model = DUQ(**PAPER, centroid_momentum=0.99).build(Backbone(nn.Identity(), 2), 2)
+    model = DUQ(**AUTHORS, centroid_momentum=0.99).build(Backbone(nn.Identity(), 2), 2)
     before = model.requires_grad_(False).centroids[1].clone()
     for step in range(10_000):
         model.after_step(Batch(torch.ones(1, 2), torch.tensor([0]), step))
@@ -128,7 +146,7 @@ def test_a_class_that_stays_absent_keeps_its_centroid():
 
 
 def test_inputs_whose_kernels_underflow_keep_distinct_scores_and_the_nearest_class():
-    method = DUQ(feature_length=0, length_scale=0.1, centroid_size=1)
+    method = DUQ(length_scale=0.1, centroid_size=1)
     model = method.build(Backbone(nn.Identity(), 1), 2).requires_grad_(False)
     model.weights.fill_(1)
     model.centroids.copy_(torch.tensor([[-10.0], [0.0]]))
@@ -180,7 +198,12 @@ def test_the_training_pass_updates_centroids_as_a_second_pass_of_the_same_networ
 
 @pytest.mark.parametrize(
     ("classes", "options", "size"),
-    [(10, {}, 128), (1000, {}, 24), (1000, {"largest_centroid": 0}, 32)],
+    [
+        (10, {}, 512),
+        (10, {"largest_centroid": 128}, 128),
+        (1000, {}, 24),
+        (1000, {"largest_centroid": 0}, 32),
+    ],
 )
 def test_the_default_centroid_size_shrinks_for_many_classes(classes, options, size):
     model = DUQ(**options).build(Backbone(nn.Identity(), 512), classes)
@@ -189,7 +212,9 @@ def test_the_default_centroid_size_shrinks_for_many_classes(classes, options, si
 
 @pytest.mark.parametrize("size", [3, 8, 20])
 def test_the_first_matrices_are_one_orthogonal_matrix_of_the_given_deviation(size):
-    model = DUQ(centroid_size=size, weight_deviation=0.3).build(Backbone(nn.Identity(), 8), 4)
+    model = SphericalDUQ(centroid_size=size, weight_deviation=0.3).build(
+        Backbone(nn.Identity(), 8), 4
+    )
     first, *others = model.weights.detach()
     assert all(torch.equal(first, other) for other in others)
     assert float(first.square().mean().sqrt()) == pytest.approx(0.3)
@@ -201,10 +226,9 @@ def test_centroids_leave_their_start_as_fast_among_many_classes_as_among_few():
     def moved(classes):
         model = DUQ(centroid_size=1).build(Backbone(nn.Identity(), 1), classes)
         model.requires_grad_(False).weights.fill_(1)
-        model.features = torch.ones(100, 1)
         for step in range(500):
             labels = (100 * step + torch.arange(100)) % classes
-            model.after_step(Batch(model.features, labels, step))
+            model.after_step(Batch(torch.ones(100, 1), labels, step))
         return float(model.centroids.mean())
 
     assert moved(1000) == pytest.approx(moved(10), rel=0.01)
@@ -215,7 +239,7 @@ def test_centroids_leave_their_start_as_fast_among_many_classes_as_among_few():
 def test_it_trains_on_networks_without_a_native_second_derivative(name):
     torch.manual_seed(0)
     backbone = Architecture(name=name, shape=(3, 32, 32), classes=2).backbone()
-    model = DUQ(**PAPER | {"centroid_deviation": 0.1}, length_scale=1, centroid_size=4).build(
+    model = DUQ(**AUTHORS | {"centroid_deviation": 0.1}, length_scale=1, centroid_size=4).build(
         backbone, 2
     )
     unpenalised = copy.deepcopy(model)
@@ -231,11 +255,7 @@ def test_even_a_rare_class_starts_at_its_mean():
     raw = Preprocessing(geometry=None, mean=(0,), deviation=(1,))
     train = Split(labels[:, None] + 1.0, np.arange(3000), labels, raw, torch.device("cpu"))
     torch.manual_seed(0)
-    model = (
-        DUQ(feature_length=0, centroid_size=3)
-        .build(Backbone(nn.Identity(), 1), 2)
-        .requires_grad_(False)
-    )
+    model = DUQ(centroid_size=3).build(Backbone(nn.Identity(), 1), 2).requires_grad_(False)
     model.before_training(train)
     torch.testing.assert_close(model.centroids, model.weights[:, :, 0] * torch.tensor([[1], [2]]))
 
@@ -253,7 +273,7 @@ def test_only_features_longer_than_in_training_change_the_kernels_by_their_lengt
     raw = Preprocessing(geometry=None, mean=(0,) * 3, deviation=(1,) * 3)
     train = Split(points, np.arange(50), np.arange(50) % 2, raw, torch.device("cpu"))
     torch.manual_seed(0)
-    model = DUQ().build(Backbone(nn.Identity(), 3), 2).requires_grad_(False).eval()
+    model = SphericalDUQ().build(Backbone(nn.Identity(), 3), 2).requires_grad_(False).eval()
     model.before_training(train)
     model.after_training(train)
     longest = np.linalg.norm(points, axis=1).max()
@@ -262,7 +282,7 @@ def test_only_features_longer_than_in_training_change_the_kernels_by_their_lengt
     assert outputs.logits[3].max() < 100 * outputs.logits[0].max()
 
 
-@pytest.mark.parametrize("name", ["duq", "rbf"])
+@pytest.mark.parametrize("name", ["duq", "spherical-duq", "rbf"])
 def test_the_feature_distance_is_to_the_nearest_class_mean_and_changes_no_prediction(
     on_features, clusters, name
 ):
@@ -270,7 +290,7 @@ def test_the_feature_distance_is_to_the_nearest_class_mean_and_changes_no_predic
     features, labels = functional.normalize(features) * 5, 2 * labels  # classes 1 and 3 are absent
 
     def predict(score):
-        method = on_features(name, features, labels, score=score)
+        method = on_features(name, features, labels, feature_length=5, score=score)
         return method.predict(Query(lambda: queries, lambda member: method.models[0](queries)))
 
     found, plain = predict("feature-distance"), predict("distance")
@@ -281,12 +301,17 @@ def test_the_feature_distance_is_to_the_nearest_class_mean_and_changes_no_predic
     assert found.log_probabilities.equal(plain.log_probabilities)
 
 
-@pytest.mark.parametrize("name", ["duq", "rbf"])
 @pytest.mark.parametrize(
-    ("length", "frozen", "default"),
-    [(5, False, "feature-distance"), (0, False, "distance"), (5, True, "distance")],
+    ("name", "length", "frozen", "default"),
+    [
+        ("spherical-duq", 5, False, "feature-distance"),
+        ("spherical-duq", 0, False, "distance"),
+        ("spherical-duq", 5, True, "distance"),
+        ("duq", 5, False, "distance"),
+        ("rbf", 5, False, "distance"),
+    ],
 )
-def test_the_default_score_leaves_out_w_for_trained_features_of_a_fixed_length(
+def test_only_the_spherical_score_leaves_out_w_for_trained_features_of_a_fixed_length(
     on_features, clusters, name, length, frozen, default
 ):
     features, labels, queries = clusters
@@ -301,10 +326,9 @@ def test_the_default_score_leaves_out_w_for_trained_features_of_a_fixed_length(
 
 
 def test_a_subclass_with_its_own_fit_keeps_the_papers_score(on_features, clusters, monkeypatch):
-    """The first release's DUQ fitted nothing, so its subclasses need not call `super().fit_on`."""
     features, labels, queries = clusters
-    monkeypatch.setattr(DUQ, "fit_on", lambda self, task: None)
-    method = on_features("duq", features, labels, frozen=False)
+    monkeypatch.setattr(SphericalDUQ, "fit_on", lambda self, task: None)
+    method = on_features("spherical-duq", features, labels, frozen=False)
     outputs = method.models[0](queries)
     found = method.predict(Query(lambda: queries, lambda member: outputs))
     assert found.uncertainty.equal(-outputs.logits.amax(dim=1).double())

@@ -5,6 +5,7 @@ import torch
 
 import uqbench
 from uqbench import Outputs
+from uqbench.training.inference import predict_inputs
 
 ASSUMING = ["ash", "scale", "dice"]
 
@@ -24,7 +25,7 @@ def compare(methods, shift=0, **given):
 
 
 def test_validation_ood_is_all_that_tuning_needs():
-    run = compare(["ash", "scale", "gen", "nci", "react", "knn", "energy"])
+    run = compare(["ash", "scale", "gen", "nci", "react", "knn", "fdbd", "nnguide", "energy"])
     tried = run.tuning.groupby("method", observed=True).size().to_dict()
     assert tried == {
         "ash": 7,
@@ -33,10 +34,19 @@ def test_validation_ood_is_all_that_tuning_needs():
         "nci": 4,
         "react": 4,
         "knn": 3,
+        "fdbd": 2,
     }  # of 150 inputs
     for _, trials in run.tuning.groupby("method", observed=True):
         assert trials.query("chosen")["value"].item() == trials["value"].max()
     assert not len(compare(["ash"], validation_ood=None).tuning)
+
+
+def test_fdbds_other_candidate_divides_by_the_features_length(on_features, clusters):
+    features, labels, queries = clusters
+    centred, plain = (on_features("fdbd", features, labels, centred=x) for x in (True, False))
+    scores = [predict_inputs(method, queries).uncertainty for method in (centred, plain)]
+    ratio = (queries - features.mean(dim=0)).norm(dim=1) / queries.norm(dim=1)
+    torch.testing.assert_close(scores[1], scores[0] * ratio, rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize("options", [{"percentile": 50}, {"tune": False}])

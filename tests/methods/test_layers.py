@@ -81,6 +81,38 @@ def test_the_default_is_a_few_blocks_from_first_to_last(name, size, layers, chan
     assert [*found.values()][1] == channels_last
 
 
+def gram_on(name, **options):
+    torch.manual_seed(0)
+    method = load_registry().method("gram")(**options)
+    backbone = Architecture(name=name, shape=(3, 16, 16), classes=4).backbone()
+    method.models = [method.build(backbone, 4).eval().requires_grad_(False)]
+    return method, method.read(inputs := torch.randn(2, 3, 16, 16)).layers, inputs
+
+
+@pytest.mark.parametrize(("name", "count"), [("resnet20", 19 + 19), ("small-resnet", 9 + 7)])
+def test_gram_reads_every_convolution_and_every_call_of_a_relu(name, count):
+    method, layers, _ = gram_on(name)
+    assert len(layers) == count and method.departures() == []
+
+
+def test_a_relus_second_call_gives_its_own_output():
+    method, layers, inputs = gram_on("small-resnet")
+    block = method.network.backbone.layers[:5](inputs)
+    torch.testing.assert_close(layers["4.relu#2"], method.reduce(block.flatten(2)))
+    assert not torch.allclose(layers["4.relu"], layers["4.relu#2"])
+
+
+@pytest.mark.parametrize(
+    ("options", "ranges"),
+    [({"every_layer": False}, 2**26), ({}, 1000), ({"layers": "layer?"}, 2**26)],
+)
+def test_gram_on_fewer_layers_says_so(options, ranges, monkeypatch):
+    monkeypatch.setattr("uqbench.methods.gram.MOST_RANGES", ranges)
+    method, layers, _ = gram_on("resnet20", **options)
+    assert [*layers][-3:] == ["layer1", "layer2", "layer3"]
+    assert "only some layers" in " ".join(method.departures())
+
+
 def test_a_layer_that_is_missing_or_runs_twice_is_named(given):
     relu = nn.ReLU()
     net = nn.Sequential(

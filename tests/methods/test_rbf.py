@@ -9,12 +9,10 @@ from uqbench import Backbone, Batch
 def test_the_centroids_follow_the_gradient_of_the_plain_loss_and_no_average():
     torch.manual_seed(0)
     method = RBF(
-        feature_length=0,
         length_scale=2.0,
         centroid_size=3,
         centroid_deviation=1.0,
         loss_scale=0.5,
-        softmax_weight=0,
     )
     model = method.build(Backbone(nn.Identity(), 4), 2).double()
     batch = Batch(torch.randn(40, 4, dtype=torch.float64), torch.arange(40) % 2, 0)

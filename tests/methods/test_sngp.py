@@ -17,6 +17,15 @@ def test_the_random_features_approximate_a_gaussian_kernel(on_features, clusters
     np.testing.assert_allclose(2 / 1500 * waves @ waves.T, expected, atol=0.1)
 
 
+def test_by_default_the_features_meet_the_authors_frequencies_unnormalised(on_features, clusters):
+    features, labels, queries = clusters
+    model = on_features("sngp", features, labels).models[0]
+    assert float(model.frequencies.std()) == pytest.approx(0.05, rel=0.05)
+    torch.testing.assert_close(
+        model.waves(queries), torch.cos(queries @ model.frequencies + model.phases)
+    )
+
+
 @pytest.mark.parametrize("score", ["variance", "dempster-shafer"])
 def test_the_variance_is_that_of_scikit_learns_process(on_features, clusters, score):
     features, labels, queries = clusters

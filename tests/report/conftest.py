@@ -58,6 +58,7 @@ def awkward(tmp_path_factory):
     method = benchmark.methods[FORMULA]
     method.note = method.paper = method.cost = method.auxiliary = method.criterion = MARKUP
     method.options = method.recipe = {MARKUP: MARKUP}
+    method.departures = [MARKUP, ODD]
     method.grid = {"scale": [0.1, 0.3]}
     run.record.problems = [Problem(kind="skipped", benchmark="gone", reason=MARKUP)]
     job = {"benchmark": name, "method": FORMULA, "seed": 0}

@@ -54,7 +54,7 @@ def test_openoods_layout_has_its_columns_and_its_fpr95(run):
         "ID"
     ]
     own = by_seed(run, "a", "fpr95_openood", ["z"])
-    assert first[3] == f"{own.mean():.2f} ± {own.std():.2f}"
+    assert first[3] == f"{own.mean():.2f} ± {own.std(ddof=0):.2f}"  # as NumPy's, which it calls
 
 
 @pytest.mark.parametrize(

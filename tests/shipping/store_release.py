@@ -38,8 +38,9 @@ train = "train.npz"
 ood = ["ood.npz"]
 backbone = "small-cnn"
 epochs = 20
-methods = ["duq"]
+methods = ["duq", "spherical-duq"]
 options.duq.centroid_size = 4
+options.spherical-duq.centroid_size = 4
 """
 
 
@@ -83,6 +84,7 @@ if __name__ == "__main__":
         for label in labels:
             out = folder / label.replace("@", "-on-")
             store(run, "features", label, out, folder / "features.csv")
-        store(run, "images", "duq", folder / "duq-on-images", folder / "images.npz")
+        for label in ("duq", "spherical-duq"):
+            store(run, "images", label, folder / f"{label}-on-images", folder / "images.npz")
     releases = json.loads(RELEASED.read_text()) | {folder.name: built_in_code(methods)}
     RELEASED.write_text(json.dumps(releases, indent=1) + "\n")

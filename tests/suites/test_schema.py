@@ -50,7 +50,7 @@ def test_included_benchmarks_keep_their_methods_and_seeds_unless_the_suite_sets_
     assert {name: spec.seeds for name, spec in kept.items()} == {
         "moons": 3, "digits": 1, "fashion": 1,
     }  # fmt: skip
-    assert kept["digits"].methods == ["softmax", "ensemble", "mahalanobis", "duq"]
+    assert kept["digits"].methods == ["softmax", "ensemble", "mahalanobis", "duq", "spherical-duq"]
     changed = read_suite(write("b.toml", "include = 'quick'\nseeds = 2\nmethods = 'knn'"))
     assert [(x.seeds, x.methods) for x in changed.benchmarks.values()] == [(2, ["knn"])] * 3
 

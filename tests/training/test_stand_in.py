@@ -70,8 +70,9 @@ def test_a_method_scores_as_on_the_cpu_and_waits_only_for_its_answer(checker, la
     torch.testing.assert_close(answer.uncertainty[:16], expected, rtol=1e-3, atol=1e-4)
 
 
-def test_duqs_step_on_a_cnn_never_waits_and_gains_no_operators():
-    counts = dispatches.of_a_step("duq")
+@pytest.mark.parametrize("method", ["duq", "spherical-duq"])
+def test_duqs_step_on_a_cnn_never_waits_and_gains_no_operators(method):
+    counts = dispatches.of_a_step(method)
     assert counts.waits == [] and 100 < dispatches.without_views(counts) <= 305
 
 

@@ -53,7 +53,7 @@ class Layered(PostHoc):
     @property
     def reads_every_layer(self) -> bool | None:
         """Whether it reads all of those. None until it has read a batch."""
-        known = vars(self.network).get("_chosen_layers", {}) if self.models else {}
+        known = vars(self.network).get("_chosen_layers", {}) if "models" in vars(self) else {}
         return known[self._choice].complete if self._choice in known else None
 
     @property

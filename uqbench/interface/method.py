@@ -156,7 +156,6 @@ class Method:
 
     def __init__(self, **options: Any) -> None:
         vars(self).update(resolve_options(type(self), options, repr(self.name)))
-        self.models = []
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         """An untrained model. Methods that keep this default share one trained classifier."""
@@ -183,14 +182,15 @@ class Method:
         return []
 
     @property
-    def on_frozen_backbone(self) -> bool:
-        """Whether its models are only heads, whose inputs are a frozen backbone's features."""
-        return any(x.frozen for model in self.models for x in backbones_of(model))
+    def trained_backbone(self) -> Backbone | None:
+        """The benchmark's backbone within its first model, once it has models and if they do."""
+        found = [x for model in vars(self).get("models", [])[:1] for x in backbones_of(model)]
+        return found[-1] if found else None
 
     @property
-    def on_pretrained_backbone(self) -> bool:
-        """Whether its backbone had published weights, be it frozen or fine-tuned."""
-        return any(x.pretrained for model in self.models for x in backbones_of(model))
+    def on_frozen_backbone(self) -> bool:
+        """Whether its models are only heads, whose inputs are a frozen backbone's features."""
+        return self.trained_backbone is not None and self.trained_backbone.frozen
 
     @classmethod
     def grid_for(cls, classes: int) -> dict[str, list[Any]]:

@@ -6,8 +6,9 @@ This describes those releases' methods, so it does not follow later edits to `me
 import json
 from typing import Any
 
-from uqbench.runs.record import BenchmarkRecord, MethodRecord
-from uqbench.runs.run import Run
+import pandas as pd
+
+from uqbench.runs.record import BenchmarkRecord, MethodRecord, RunRecord
 
 _NOT_RESIDUAL = ("mlp", "paper-mlp", "small-cnn", "paper-cnn", "convnet-mnist")
 _SPECTRAL = ("sngp", "ddu", "due")
@@ -16,14 +17,14 @@ _TRAINED = (
 )  # fmt: skip
 
 
-def add_earlier_departures(run: Run) -> None:
-    for name, benchmark in run.record.benchmarks.items():
-        trials = run.rows("tuning", name)
+def add_earlier_departures(record: RunRecord, tuning: pd.DataFrame) -> None:
+    chosen = tuning[tuning["chosen"].astype(bool)]
+    for name, benchmark in record.benchmarks.items():
         for label, method in benchmark.methods.items():
             if "departures" in method.model_fields_set:
                 continue
-            chosen = trials.loc[(trials["method"] == label) & trials["chosen"], "options"]
-            for choice in [*map(json.loads, chosen)] or [{}]:
+            own = chosen.loc[(chosen["benchmark"] == name) & (chosen["method"] == label), "options"]
+            for choice in [*map(json.loads, own)] or [{}]:
                 method.add_departures(_of_label(method, choice, benchmark))
 
 

@@ -34,8 +34,9 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
     """
     folder = Path(folder).expanduser()
     record = read_record(folder)
-    run = Run(record, **{name: read_table(folder, record, name) for name in COLUMNS})
-    add_earlier_departures(run)
+    tables = {name: read_table(folder, record, name) for name in COLUMNS}
+    add_earlier_departures(record, tables["tuning"])
+    run = Run(record, **tables)
     if record.format < FORMAT_VERSION:
         migrate_run(run)  # whose statistics are computed again when they are first needed
     else:
