@@ -44,7 +44,11 @@ class TwoMoons(Dataset):
             "schedule": "steps",
             "max_gradient_norm": 0,
         },
-        "options": {"rbf": KERNELS, "duq": KERNELS | AVERAGES_AND_PENALTY},
+        "options": {
+            "rbf": KERNELS,
+            "duq": KERNELS | AVERAGES_AND_PENALTY,
+            "sngp": {"length_scale": 0.22},  # 1 in all; its default is far wider than the moons
+        },
     }
 
     def load(self, split: str) -> Data:

@@ -53,9 +53,10 @@ class DUQ(CheaperSteps):
     lacks = ("logits", "last_layer")
     saved_without: ClassVar[dict[str, Any]] = {"largest_centroid": 0, "penalty_classes": 0}
 
+    # σ and λ are those that `benchmarks/duq_search.py` chooses on validation data.
     length_scale: PositiveFloat = 0.05  # σ
     centroid_momentum: Annotated[float, Field(gt=0, lt=1)] = 0.999  # γ
-    penalty_weight: NonNegativeFloat = 0.05  # λ
+    penalty_weight: NonNegativeFloat = 0.01  # λ
     # The penalty is on a sum over the classes, and with many it would swamp the loss. So beyond
     # this many, λ shrinks in proportion. At 0 it never does.
     penalty_classes: NonNegativeInt = 10

@@ -23,7 +23,7 @@ from uqbench.suites.schema import built_in_suites, read_suite
 from uqbench.training.devices import choose_device, describe_hardware
 
 # On FashionMNIST. The moons have the authors' hyperparameters.
-FASHION = {"length_scale": 0.05, "centroid_momentum": 0.99, "weight_deviation": 0.05}
+FASHION = {"penalty_weight": 0.05, "centroid_momentum": 0.99, "weight_deviation": 0.05}
 EXACT = {
     "penalty_every": 1,
     "penalty_share": 1.0,
