@@ -58,4 +58,5 @@ def test_an_option_that_is_set_is_not_tuned(options):
 def test_negative_features_are_reported_for_the_methods_that_assume_none(shift, warned):
     run = compare([*ASSUMING, "energy"], shift, validation_ood=None)
     assert [x.method for x in run.record.problems if "not negative" in x.reason] == warned
+    assert run.table("departures")["method"].tolist() == warned
     assert ("not negative" in run._repr_html_()) == bool(warned)

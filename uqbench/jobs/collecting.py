@@ -91,7 +91,8 @@ def collect(prepared: Prepared, scored: list[tuple[Entrant, list[Entry]]]) -> Co
         for reason in filter(None, [*fit.info["dropped"], unfit]):
             problem = {**named, "kind": "warning", "reason": reason}
             collected.problems.append(Problem.model_validate(problem))
-        collected.departures[entrant.label] += fit.info["departures"]
+        for entry in (fit, parts[test.digest]):
+            collected.departures[entrant.label] += entry.info.get("departures", [])
         for number, (each, own) in enumerate(zip(tested, sets, strict=True)):
             order = np.argsort(own["uncertainty"] * (-1 if each.role == "id" else 1), kind="stable")
             extremes |= {(number, int(index)) for index in order[:THUMBNAILS_PER_SET]}

@@ -127,7 +127,8 @@ def score(source: Source, contender: Contender, seed: int) -> None:
         hardware = describe_hardware(source.device)
         info = {"title": fitted.title, "seconds": seconds, "hardware": hardware, "summary": summary}
         if part == (test := source.prepared.splits["test"]).digest:
-            info["failed_assumption"] = fitted.failed_assumption(test)
+            info["failed_assumption"] = unfit = fitted.failed_assumption(test)
+            info["departures"] = [unfit] if unfit and fitted.method.paper else []  # in its premise
         return info
 
     if cache.find("fits", key) and not current_fit(cache, key):

@@ -26,6 +26,8 @@ def add_earlier_departures(record: RunRecord, tuning: pd.DataFrame) -> None:
             own = chosen.loc[(chosen["benchmark"] == name) & (chosen["method"] == label), "options"]
             for choice in [*map(json.loads, own)] or [{}]:
                 method.add_departures(_of_label(method, choice, benchmark))
+            said = [x.reason for x in record.problems if (x.benchmark, x.method) == (name, label)]
+            method.add_departures([x for x in said if method.paper and x.startswith("It assumes")])
 
 
 def _of_label(method: MethodRecord, choice: dict[str, Any], where: BenchmarkRecord) -> list[str]:
