@@ -8,7 +8,7 @@ READY := .venv/.ready
 # Tests are small, so a process for each core is faster than threads.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
-.PHONY: setup bench report publish speed test test-slow test-gpu lint
+.PHONY: setup bench report publish prune speed test test-slow test-gpu lint
 
 setup: $(READY)
 
@@ -34,6 +34,9 @@ publish:
 	cd "$(RUN)" && cp -r run.json report.md *.csv tables "$(CURDIR)/$(PUBLISHED)"
 	rm "$(PUBLISHED)/comparisons.csv" "$(PUBLISHED)"/tables/*.tex
 	cp "$(RUN)"/figures/*.png "$(PUBLISHED)/figures"
+
+prune:
+	$(PYTHON) reports/published/prune.py
 
 speed: $(READY)
 	$(BIN)/python -m uqbench.benchmarks.speed $(ARGS)

@@ -65,7 +65,8 @@ def test_the_tutorial_names_the_whole_api_and_every_need_and_check():
 
 @pytest.mark.parametrize("name", DESCRIBED)
 def test_the_reference_lists_exactly_a_methods_options(name):
-    section = REFERENCE.split(f"### `{name}`\n")[1].split("\n#")[0]
+    described_with = {"spherical-duq": "duq"}.get(name, name)  # whose options it has
+    section = REFERENCE.split(f"### `{described_with}`\n")[1].split("\n#")[0]
     in_a_table = re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE)
     in_a_sentence = re.findall(
         r"`(\w+)`", " ".join(section.split()).partition("The option")[2].partition(". ")[0]

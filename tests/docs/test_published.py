@@ -12,7 +12,7 @@ from uqbench.runs.folder import read_record
 PROJECT = Path(__file__).parents[2]
 PUBLISHED = PROJECT / "reports/published"
 SUITES = sorted(path.parent.name for path in PUBLISHED.glob("*/run.json"))
-PAGES = [PROJECT / "README.md", *PROJECT.glob("docs/*.md"), *PUBLISHED.rglob("*.md")]
+PAGES = [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md"), *PUBLISHED.rglob("*.md")]
 
 
 def test_they_take_under_ten_megabytes():
@@ -23,12 +23,14 @@ def test_they_take_under_ten_megabytes():
 def test_each_file_is_as_a_finished_run_wrote_it(suite):
     folder = PUBLISHED / suite
     record = read_record(folder)
-    found = {
-        path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
-        for path in folder.rglob("*.*")
-        if path.name != "run.json"
-    }
-    left_out = (".parquet", ".pdf", ".html", ".tex", "comparisons.csv")
+    files = {x.relative_to(folder).as_posix(): x.read_bytes() for x in folder.rglob("*.*")}
+    del files["run.json"]
+    # `make prune` puts a remark in place of a figure, which is undone here.
+    remark = re.compile(rb"^### (.+)\n\n\*Left out for its size: (\S+)\*$", re.M)
+    pruned = [path.decode() for _, path in remark.findall(files["report.md"])]
+    files["report.md"] = remark.sub(rb"### \1\n\n![\1](\2)", files["report.md"])
+    found = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    left_out = (".parquet", ".pdf", ".html", ".tex", "comparisons.csv", *pruned)
     assert found == {name: x for name, x in record.files.items() if not name.endswith(left_out)}
     assert [each for each in record.problems if each.kind != "warning"] == record.pending == []
     assert all(each.recipe.get("max_steps") is None for each in record.benchmarks.values())
