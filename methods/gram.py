@@ -86,8 +86,10 @@ class Gram(Layered):
         return stacked / log_confidence.exp()[:, None] if self.by_confidence else stacked
 
     def departures(self) -> list[str]:
-        asked_for_all = self.every_layer and not self.layers
-        if asked_for_all if self.reads_every_layer is None else self.reads_every_layer:
+        complete = self.reads_every_layer
+        if complete is None:  # before it has a network, the options are all that it knows
+            complete = self.every_layer and not self.layers
+        if complete:
             return []
         return ["It reads only some layers, and not every convolution and activation."]
 

@@ -16,8 +16,8 @@ from uqbench.messages.errors import BadInput, Unmet
 
 FEWEST_BLOCKS, MOST_BLOCKS = 4, 6
 WEIGHTED = nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.Linear
-ACTIVATION = re.compile(r"[a-z]*(elu|silu|swish|mish|tanh)", re.IGNORECASE)
-"""Matches the start of a class's name, since many libraries have activations of their own."""
+ACTIVATION = re.compile(r"(elu6?|silu|swish|mish|tanh)(activation)?$", re.IGNORECASE)
+"""Matches the end of a class's name, since many libraries have activations of their own."""
 
 Shapes = dict[str, list[tuple[int, ...]]]
 """By layer, in the order in which they end, the shape of one input's output at each call."""
@@ -82,7 +82,8 @@ class Elementary(NamedTuple):
 def elementary_layers(model: Model, inputs: Any) -> Elementary:
     body, (calls, classes) = body_of(model), _survey(model, inputs)
     modules = {name: body.get_submodule(_module_name(name)) for name in calls}
-    activations = {name for name, x in modules.items() if ACTIVATION.match(type(x).__name__)}
+    leaves = {name: x for name, x in modules.items() if not [*x.children()]}
+    activations = {name for name, x in leaves.items() if ACTIVATION.search(type(x).__name__)}
     names = [name for name, x in modules.items() if name in activations or isinstance(x, WEIGHTED)]
     if names and names[-1] not in activations and calls[names[-1]] == (classes,):
         del names[-1]  # the head
@@ -102,11 +103,12 @@ def _survey(model: Model, inputs: Any) -> tuple[dict[str, tuple[int, ...]], int]
     with watching(body, [name for name, _ in body.named_modules() if name], note):
         count, classes = model(inputs).logits.shape
     # Some layers work on windows, or on positions that all inputs share.
-    return {name: shape[1:] for name, shape in shapes.items() if shape[0] == count}, classes
+    others = {_module_name(call) for call, shape in shapes.items() if shape[0] != count}
+    return {x: shape[1:] for x, shape in shapes.items() if _module_name(x) not in others}, classes
 
 
 def _module_name(call: str) -> str:
-    return call.partition("#")[0]
+    return re.sub(r"#\d+$", "", call)
 
 
 def _layouts(body: nn.Module, shapes: dict[str, tuple[int, ...]]) -> dict[str, bool]:
