@@ -41,7 +41,11 @@ def published_results(run):
     suite, benchmark = run.split("/")
     tables = ("detection", "confidence", "mistakes")
     paths = [PUBLISHED / suite / f"tables/{benchmark}-{x}.csv" for x in tables]
-    return pd.concat([pd.read_csv(x, index_col="method") for x in paths if x.exists()], axis=1)
+    results = pd.concat([pd.read_csv(x, index_col="method") for x in paths if x.exists()], axis=1)
+    if suite in ("cifar10-short", "cifar10-resnet20"):  # whose `duq` is the variant
+        results = results.rename(lambda x: x.replace("duq-", "spherical-"))
+        results = results.rename({"duq": "spherical-duq"})
+    return results
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/reproduction.md", "docs/published-figures.md"])
