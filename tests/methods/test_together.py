@@ -122,8 +122,8 @@ def test_trained_methods_train_on_every_kind_of_network(on_digits, name, backbon
     from uqbench.training.loop import Trainer
 
     timm = backbone.startswith("test_")
-    keys = {"backbone": backbone, "size": 32} if timm else {"backbone": "mlp"}
-    source = on_digits("softmax", **keys, **BRIEFLY).source
+    keys = {"backbone": backbone, "size": 32, **BRIEFLY}
+    source = on_digits("softmax", **keys if timm else {"backbone": "mlp", "epochs": 15}).source
     prepared, method = source.prepared, load_registry().method(name)()
     train, auxiliary = (source.split(prepared.splits[key]) for key in ("train", "auxiliary"))
     torch.manual_seed(0)
@@ -131,10 +131,9 @@ def test_trained_methods_train_on_every_kind_of_network(on_digits, name, backbon
     if backbone == "frozen":
         body.layers = torch.nn.Flatten()  # no weights, and as many pixels as the MLP is wide
     model = method.build(body, len(prepared.classes))
-    recipe = source.recipe if timm else source.recipe.model_copy(update={"max_steps": 150})
-    Trainer(model, train, recipe, 0, auxiliary).run()
+    Trainer(model, train, source.recipe, 0, auxiliary).run()
     assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
     inputs, labels = train.take(torch.arange(100))
     logits = model(inputs).logits
     assert logits.isfinite().all()
-    assert timm or (logits.argmax(dim=1) == labels).float().mean() > 0.6
+    assert timm or (logits.argmax(dim=1) == labels).float().mean() > 0.9
