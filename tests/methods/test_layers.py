@@ -9,7 +9,7 @@ from torch import nn
 
 import uqbench
 from uqbench import BadInput, Layered
-from uqbench.interface.layers import choose_layers
+from uqbench.interface.layers import choose_layers, survey
 from uqbench.networks.architecture import Architecture
 from uqbench.networks.published import CLASSIFIERS
 from uqbench.plugins.registry import load_registry
@@ -76,7 +76,7 @@ def test_the_default_is_a_few_blocks_from_first_to_last(name, size, layers, chan
     backbone = Architecture(name=name, shape=(3, size, size), classes=4).backbone()
     model = load_registry().method("softmax")().build(backbone, 4).eval()
     with torch.no_grad():
-        found = choose_layers(model, torch.randn(2, 3, size, size), [])
+        found = choose_layers(survey(model, torch.randn(2, 3, size, size)), [])
     assert 3 <= len(found) <= 6 and [*found] == (layers or [*found])
     assert [*found.values()][1] == channels_last
 

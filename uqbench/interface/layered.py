@@ -8,7 +8,14 @@ import torch
 from pydantic import BeforeValidator, PositiveInt
 from torch import Tensor
 
-from uqbench.interface.layers import as_maps, body_of, choose_layers, elementary_layers, watching
+from uqbench.interface.layers import (
+    as_maps,
+    body_of,
+    choose_layers,
+    elementary_layers,
+    survey,
+    watching,
+)
 from uqbench.interface.method import Prediction, Query, Task
 from uqbench.interface.model import Outputs
 from uqbench.interface.posthoc import PostHoc
@@ -125,12 +132,10 @@ class Layered(PostHoc):
         known = vars(self.network).setdefault("_chosen_layers", {})
         if (key := self._choice) not in known:
             probe = inputs[:_PROBE].clone() if isinstance(inputs, Tensor) else inputs
-            every = elementary_layers(self.network, probe)
-            fits = 0 < every.channels <= self.most_channels(every.classes)
-            if fits and not self.layers:
-                layers = every.layers
-            else:
-                layers = choose_layers(self.network, probe, self.layers)
+            seen = survey(self.network, probe)
+            every = elementary_layers(seen)
+            fits = 0 < every.channels <= self.most_channels(seen.classes)
+            layers = every.layers if fits and not self.layers else choose_layers(seen, self.layers)
             known[key] = _Chosen(layers, every.has_activations and {*layers} >= {*every.layers})
         return known[key]
 

@@ -54,9 +54,33 @@ def watching(
         yield
 
 
-def choose_layers(model: Model, inputs: Any, patterns: list[str]) -> dict[str, bool]:
+class Probed(NamedTuple):
+    """What one pass shows of a network."""
+
+    body: nn.Module
+    calls: dict[str, tuple[int, ...]]
+    """By call, in the order in which they end, the shape of one input's output."""
+    classes: int
+
+
+def survey(model: Model, inputs: Any) -> Probed:
+    body = body_of(model)
+    shapes: dict[str, tuple[int, ...]] = {}
+
+    def note(name: str, made: Tensor) -> None:
+        shapes[name] = tuple(made.shape)
+
+    with watching(body, [name for name, _ in body.named_modules() if name], note):
+        count, classes = model(inputs).logits.shape
+    # Some layers work on windows, or on positions that all inputs share.
+    others = {_module_name(call) for call, shape in shapes.items() if shape[0] != count}
+    calls = {x: shape[1:] for x, shape in shapes.items() if _module_name(x) not in others}
+    return Probed(body, calls, classes)
+
+
+def choose_layers(network: Probed, patterns: list[str]) -> dict[str, bool]:
     """In the order in which they run, and for each whether its channels come last."""
-    body, (calls, classes) = body_of(model), _survey(model, inputs)
+    body, calls, classes = network
     shapes: Shapes = {}
     for call, shape in calls.items():
         name = _module_name(call)
@@ -74,13 +98,12 @@ class Elementary(NamedTuple):
     """As `choose_layers` gives them."""
     channels: int
     """Of all of them together."""
-    classes: int
     has_activations: bool
     """Not so if the network calls them as functions, which no hook can see."""
 
 
-def elementary_layers(model: Model, inputs: Any) -> Elementary:
-    body, (calls, classes) = body_of(model), _survey(model, inputs)
+def elementary_layers(network: Probed) -> Elementary:
+    body, calls, classes = network
     modules = {name: body.get_submodule(_module_name(name)) for name in calls}
     leaves = {name: x for name, x in modules.items() if not [*x.children()]}
     activations = {name for name, x in leaves.items() if ACTIVATION.search(type(x).__name__)}
@@ -89,22 +112,7 @@ def elementary_layers(model: Model, inputs: Any) -> Elementary:
         del names[-1]  # the head
     layers = _layouts(body, {name: calls[name] for name in names})
     channels = sum(calls[name][-1 if last else 0] for name, last in layers.items())
-    return Elementary(layers, channels, classes, bool(activations))
-
-
-def _survey(model: Model, inputs: Any) -> tuple[dict[str, tuple[int, ...]], int]:
-    """By call, in the order in which they end, one input's output shape. And the classes."""
-    body = body_of(model)
-    shapes: dict[str, tuple[int, ...]] = {}
-
-    def note(name: str, made: Tensor) -> None:
-        shapes[name] = tuple(made.shape)
-
-    with watching(body, [name for name, _ in body.named_modules() if name], note):
-        count, classes = model(inputs).logits.shape
-    # Some layers work on windows, or on positions that all inputs share.
-    others = {_module_name(call) for call, shape in shapes.items() if shape[0] != count}
-    return {x: shape[1:] for x, shape in shapes.items() if _module_name(x) not in others}, classes
+    return Elementary(layers, channels, bool(activations))
 
 
 def _module_name(call: str) -> str:
