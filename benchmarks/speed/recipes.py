@@ -24,14 +24,9 @@ from uqbench.training.devices import choose_device, describe_hardware
 
 # On FashionMNIST. The moons have the authors' hyperparameters.
 FASHION = {"penalty_weight": 0.05, "centroid_momentum": 0.99, "weight_deviation": 0.05}
-EXACT = {
-    "penalty_every": 1,
-    "penalty_share": 1.0,
-    "centroid_update": "second-pass",
-}
-ONE_PASS = EXACT | {"centroid_update": "training-pass"}
+ONE_PASS = {"centroid_update": "training-pass"}
 RECIPES: dict[str, dict[str, Any]] = {
-    "exact": EXACT,
+    "exact": {},
     "no-penalty": ONE_PASS | {"penalty_weight": 0},
     "eighth-of-batch": ONE_PASS | {"penalty_share": 0.125},
     "every-4th-step": ONE_PASS | {"penalty_every": 4},
