@@ -11,16 +11,16 @@ from statistics import fmean
 from typing import Any
 
 from uqbench import metrics
+from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.experiment.prepared import prepare
+from uqbench.experiment.schema import Benchmark
 from uqbench.fast import prepare_process
-from uqbench.jobs.contenders import Contender
 from uqbench.jobs.fitted import Fitted
-from uqbench.jobs.sources.opening import open_source
-from uqbench.jobs.sources.source import Source
 from uqbench.messages.progress import say
 from uqbench.plugins.registry import load_registry
+from uqbench.sources.opening import open_source
+from uqbench.sources.source import Source
 from uqbench.store.cache import Cache
-from uqbench.suites.prepared import prepare
-from uqbench.suites.schema import Benchmark
 from uqbench.training.devices import choose_device, describe_hardware
 
 CIFAR: dict[str, Any] = {"train": "cifar10", "ood": ["tiny-imagenet:validation", "textures-part"]}
@@ -46,7 +46,7 @@ Figures = tuple[float, float]
 
 def validate(source: Source, method: str, options: dict[str, Any]) -> Figures:
     """The accuracy, and the mean AUROC over the OoD sets."""
-    fitted = Fitted(source, Contender(method=method, options=options, recipe={}), seed=0)
+    fitted = Fitted(source, ConfiguredMethod(method=method, options=options, recipe={}), seed=0)
     inside = source.prepared.splits["validation"]
     familiar, _ = fitted.predict(inside)
     right = familiar.log_probabilities.argmax(dim=1).numpy() == inside.labels

@@ -16,11 +16,11 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image
 
+from uqbench.experiment.origins import Origins
 from uqbench.interface.dataset import Data
 from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput
 from uqbench.plugins.registry import load_registry
-from uqbench.suites.origins import Origins
 
 LISTS = "benchmark_imglist/cifar10"
 CAVEATS = """\

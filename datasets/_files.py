@@ -19,7 +19,6 @@ class StoredOnly(Dataset):
     """A data set without a download. The engine reads its npz file, if that is there."""
 
     splits = ("test",)
-    gives_way = True
 
     def load(self, split: str) -> Data:
         raise DataUnavailable(f"{self.name} has no download, so {_as_npz(self.name, split)}.")

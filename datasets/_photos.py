@@ -11,7 +11,6 @@ from ._files import download
 
 class Photos(Dataset):
     splits: ClassVar[tuple[str, ...]] = ("test",)
-    gives_way = True
 
     def image_files(self, split: str) -> dict[Path, str]:
         """Each image's class."""

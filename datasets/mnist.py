@@ -59,7 +59,6 @@ class NegativeMNIST(Dataset):
     name = "negative-mnist"
     splits = ("test",)
     credit = f"The test images of MNIST ({MNIST.credit}), with black and white exchanged"
-    gives_way = True
 
     def load(self, split: str) -> Data:
         file = data_folder() / f"{MNIST.name}-{split}.npz"

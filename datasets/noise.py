@@ -14,7 +14,6 @@ class UniformNoise(Dataset):
     name = "uniform-noise"
     splits = ("test",)
     credit = "Generated: each value is uniform from 0 to 1"
-    gives_way = True
 
     def draw(self, random: np.random.RandomState) -> np.ndarray:
         return random.uniform(0, 1, SHAPE)

@@ -24,7 +24,6 @@ class ASH(PostHoc):
     name = "ash"
     paper = "Djurisic et al. 2023, arXiv:2209.09858"
     needs = ("logits", "last_layer")
-    gives_way = True
     published_grid: ClassVar = {"percentile": PERCENTILES}
 
     percentile: Annotated[float, Field(ge=0, lt=100)] = 90

@@ -28,7 +28,6 @@ class Blend(PostHoc):
 
     name = "blend"
     needs = ("logits",)
-    gives_way = True
 
     neighbours: PositiveInt = 5  # k
     ridge: PositiveFloat = 1.0  # added to Σ's diagonal, as a share of the mean variance

@@ -22,7 +22,6 @@ class DICE(PostHoc):
     name = "dice"
     paper = "Sun and Li 2022, arXiv:2111.09805"
     needs = ("logits", "last_layer")
-    gives_way = True
 
     percentile: Annotated[float, Field(ge=0, lt=100)] = 90
 

@@ -38,7 +38,6 @@ class Evidential(Method):
     name = "evidential"
     paper = "Sensoy et al. 2018, arXiv:1806.01768"
     lacks = ("logits", "last_layer")
-    gives_way = True
 
     loss: Literal["cross-entropy", "squared"] = "cross-entropy"
     divergence_weight: NonNegativeFloat = 1.0  # λ at the last step

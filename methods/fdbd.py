@@ -21,7 +21,6 @@ class FDBD(PostHoc):
     name = "fdbd"
     paper = "Liu and Qin 2024, arXiv:2312.11536"
     needs = ("logits", "last_layer")
-    gives_way = True
     published_grid: ClassVar = {"centred": [True, False]}
 
     centred: bool = True  # whether the divisor is ‖f − μ‖, or else ‖f‖

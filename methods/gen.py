@@ -17,7 +17,6 @@ class GEN(PostHoc):
     name = "gen"
     paper = "Liu, Lochman and Zach, CVPR 2023"
     needs = ("logits",)
-    gives_way = True
     published_grid: ClassVar = {
         "power": [0.01, 0.1, 0.5, 1, 2, 5, 10],
         "largest": [10, 50, 100, 200, 500, 1000],

@@ -16,7 +16,6 @@ class GradNorm(PostHoc):
     name = "gradnorm"
     paper = "Huang et al. 2021, arXiv:2110.00218"
     needs = ("logits",)
-    gives_way = True
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
         probabilities = outputs.logits.double().softmax(dim=1)

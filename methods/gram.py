@@ -32,7 +32,6 @@ class Gram(Layered):
     name = "gram"
     paper = "Sastry and Oore 2020, arXiv:1912.12510"
     needs = ("logits",)
-    gives_way = True
     saved_without: ClassVar = {"every_layer": False}
 
     every_layer: bool = True  # if not, only the ends of the main blocks, which is quicker

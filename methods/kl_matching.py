@@ -17,7 +17,6 @@ class KLMatching(PostHoc):
     name = "kl-matching"
     paper = "Hendrycks et al. 2022, arXiv:1911.11132"
     needs = ("logits", "validation")
-    gives_way = True
 
     def fit_on(self, task: Task) -> None:
         logs = log_probabilities(task.outputs("validation").logits)

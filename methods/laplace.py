@@ -27,7 +27,6 @@ class Laplace(PostHoc):
     name = "laplace"
     paper = "Daxberger et al. 2021, arXiv:2106.14806"
     needs = ("logits", "last_layer")
-    gives_way = True
 
     prior_precision: PositiveFloat | None = None  # δ; by default, of the best marginal likelihood
     samples: Annotated[int, Field(ge=1, le=100_000)] = (

@@ -22,7 +22,6 @@ class LayerMahalanobis(Layered):
     paper = "Lee et al. 2018, arXiv:1807.03888"
     note = "Its layers are weighted on `validation_ood`, if there is one."
     optional_splits = ("validation", "validation_ood")
-    gives_way = True
 
     ridge: PositiveFloat | None = None  # as in `mahalanobis`
 

@@ -20,7 +20,6 @@ class LogitNorm(Method):
     name = "logit-norm"
     paper = "Wei et al. 2022, arXiv:2205.09310"
     note = "LogitNorm's training does not set the scale of its logits, so they are not calibrated."
-    gives_way = True
 
     temperature: PositiveFloat = 0.04  # τ
 

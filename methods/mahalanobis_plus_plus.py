@@ -19,7 +19,6 @@ class MahalanobisPlusPlus(Mahalanobis):
 
     name = "mahalanobis++"
     paper = "Müller and Hein 2025, arXiv:2505.18032"
-    gives_way = True
 
     def departures(self) -> list[str]:
         return []  # its own paper has neither layers nor a perturbation

@@ -11,7 +11,6 @@ class MaxLogit(PostHoc):
     name = "max-logit"
     paper = "Hendrycks et al. 2022, arXiv:1911.11132"
     needs = ("logits",)
-    gives_way = True
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
         return -outputs.logits.amax(dim=1)

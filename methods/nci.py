@@ -21,7 +21,6 @@ class NCI(PostHoc):
     name = "nci"
     paper = "Liu and Qin 2025, arXiv:2311.01479"
     needs = ("logits", "last_layer")
-    gives_way = True
     published_grid: ClassVar = {"norm_weight": [1e-4, 1e-3, 0.01, 0.1]}
 
     norm_weight: NonNegativeFloat = 1e-3  # α

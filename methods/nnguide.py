@@ -23,7 +23,6 @@ class NNGuide(PostHoc):
     name = "nnguide"
     paper = "Park et al. 2023, arXiv:2309.14888"
     needs = ("logits",)
-    gives_way = True
 
     neighbours: PositiveInt = 10  # k, as the authors have it. OpenOOD takes 100.
     share: Annotated[float, Field(gt=0, le=1)] = 0.01

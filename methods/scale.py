@@ -19,7 +19,6 @@ class Scale(PostHoc):
     name = "scale"
     paper = "Xu et al. 2024, arXiv:2310.00227"
     needs = ("logits", "last_layer")
-    gives_way = True
     published_grid: ClassVar = {"percentile": PERCENTILES}
 
     percentile: Annotated[float, Field(ge=0, lt=100)] = 85

@@ -18,7 +18,6 @@ class SHE(PostHoc):
     name = "she"
     paper = "Zhang et al., ICLR 2023"
     needs = ("logits",)
-    gives_way = True
 
     def fit(self, train: Outputs) -> None:
         labels, first = train.labels, train.take(slice(1))

@@ -30,7 +30,6 @@ class SphericalDUQ(DUQ):
         "This is uqbench's own variant of DUQ, and not the paper's method. Its confidence is its "
         "largest kernel K, not a probability. NLL, Brier and ECE use K/ΣK."
     )
-    gives_way = True
 
     feature_length: NonNegativeFloat = 5.0
     softmax_weight: NonNegativeFloat = 1.0

@@ -75,10 +75,10 @@ def bench(tmp_path, write, monkeypatch, capsys):
     """
     import torch
 
+    from uqbench.experiment.schema import read_suite
     from uqbench.jobs import runner
     from uqbench.jobs.placement import Placement
     from uqbench.jobs.plan import Plan, Request
-    from uqbench.suites.schema import read_suite
 
     def run(text, *, workers=0, threads=None, max_steps=None, **request):
         suite = read_suite(write("suite.toml", text))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from uqbench.api.comparing import compare
     from uqbench.api.fitting import fit
     from uqbench.api.running import run
+    from uqbench.detector.loading import load_detector
     from uqbench.interface.dataset import Data, Dataset
     from uqbench.interface.layered import Layered
     from uqbench.interface.method import Method, Prediction, Query, Task
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from uqbench.interface.split import Split
     from uqbench.messages.errors import BadInput, DataUnavailable
     from uqbench.report.notebook import load_run
-    from uqbench.shipping.loading import load_detector
     from uqbench.store.files import data_folder, offline
 
 __all__ = [
@@ -37,7 +37,7 @@ _HOMES = {
     "api.running": ("run",),
     "interface.dataset": ("Data", "Dataset"),
     "interface.split": ("Split",),
-    "shipping.loading": ("load_detector",),
+    "detector.loading": ("load_detector",),
     "messages.errors": ("BadInput", "DataUnavailable"),
     "interface.method": ("Prediction", "Query", "Task"),
     "interface.model": ("Backbone", "Batch", "Classifier", "Model", "Outputs"),

@@ -1,6 +1,6 @@
 """The metrics as functions of per-input scores. docs/metrics.md has the definitions."""
 
-from uqbench.evaluation.metrics import (
+from uqbench.statistics.metrics import (
     augrc,
     aupr_in,
     aupr_out,

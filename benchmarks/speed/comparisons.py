@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from uqbench.data.corruptions import CORRUPTIONS, SEVERITIES
+from uqbench.inputs.images.corruptions import CORRUPTIONS, SEVERITIES
 
 from . import given_network, large_arrays, many_classes, whole_runs, workloads
 from .timing import Comparison, Side

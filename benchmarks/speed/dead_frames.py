@@ -22,12 +22,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from uqbench.data.frames import frame_statistics, limits_of
-from uqbench.data.images import conform
+from uqbench.experiment.origins import Origins
+from uqbench.inputs.images.conversion import conform
+from uqbench.inputs.images.dead_frames import FAILURES, as_image, grainy
+from uqbench.inputs.images.frames import frame_statistics, limits_of
 from uqbench.interface.preprocessing import Geometry
 from uqbench.plugins.registry import load_registry
-from uqbench.shipping.dead_frames import FAILURES, as_image, grainy
-from uqbench.suites.origins import Origins
 
 TRAINING, DRAWS, MOST_IMAGES, FRAMES = 240, 20, 3000, 30
 MAX_LOST = 0.005

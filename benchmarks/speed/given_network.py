@@ -107,12 +107,12 @@ def all_compared(counts: Counts) -> Work:
 
 def added(counts: Counts, methods: list[str], **keys: Any) -> Work:
     """A suite that has run with `SEVEN`, again with these methods and keys, up to its table."""
+    from uqbench.experiment.schema import Benchmark, Suite
     from uqbench.fast import prepare_process
     from uqbench.jobs.placement import Placement
     from uqbench.jobs.plan import Plan, Request
     from uqbench.jobs.runner import Runner
     from uqbench.report.terminal import print_summary
-    from uqbench.suites.schema import Benchmark, Suite
 
     folder = tempfile.TemporaryDirectory(prefix="uqbench-speed-")  # lives as long as the work
     root = Path(folder.name)

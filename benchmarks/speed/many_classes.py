@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from uqbench import Method, Split, Task, metrics
+from uqbench.experiment.choosing import choose_recipe
+from uqbench.experiment.schema import Benchmark
 from uqbench.fast import prepare_process
 from uqbench.interface.preprocessing import Geometry, Preprocessing
 from uqbench.networks.architecture import Architecture
 from uqbench.plugins.registry import load_registry
-from uqbench.suites.choosing import choose_recipe
-from uqbench.suites.schema import Benchmark
 from uqbench.training.devices import describe_hardware
 from uqbench.training.inference import forward, predict_split
 from uqbench.training.loop import Trainer

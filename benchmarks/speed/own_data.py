@@ -25,8 +25,8 @@ import torch
 from PIL import Image
 
 from uqbench import load_run
+from uqbench.experiment.origins import Origins
 from uqbench.plugins.registry import load_registry
-from uqbench.suites.origins import Origins
 from uqbench.training.devices import describe_hardware
 
 KEEP, KEEP_TOLERANCE = 0.95, 0.03

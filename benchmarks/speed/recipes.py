@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from uqbench import metrics
+from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.experiment.prepared import prepare
+from uqbench.experiment.schema import built_in_suites, read_suite
 from uqbench.fast import prepare_process
-from uqbench.jobs.contenders import Contender
 from uqbench.jobs.fitted import Fitted
-from uqbench.jobs.sources.trained import Trained
 from uqbench.messages.progress import say
 from uqbench.plugins.registry import load_registry
+from uqbench.sources.trained import Trained
 from uqbench.store.cache import Cache
-from uqbench.suites.prepared import prepare
-from uqbench.suites.schema import built_in_suites, read_suite
 from uqbench.training.devices import choose_device, describe_hardware
 
 # On FashionMNIST. The moons have the authors' hyperparameters.
@@ -49,7 +49,7 @@ def validate(source: Trained, options: dict[str, Any], seed: int) -> tuple[float
     """Accuracy, AUROC, and the share of OoD inputs held with a confidence above one half."""
     prepared = source.prepared
     suited = source.registry.datasets[prepared.spec.train].defaults.get("options", {})
-    duq = Contender(method="duq", options=suited.get("duq", FASHION) | options, recipe={})
+    duq = ConfiguredMethod(method="duq", options=suited.get("duq", FASHION) | options, recipe={})
     fitted = Fitted(source, duq, seed)
     inside, outside = prepared.splits["validation"], prepared.splits["validation_ood"]
     familiar, _ = fitted.predict(inside)

@@ -29,17 +29,17 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import cosine_distances
 
 from uqbench import Data, data_folder
-from uqbench.data.subset import Subset
-from uqbench.evaluation.threshold import choose_threshold
+from uqbench.experiment.origins import Origins
+from uqbench.experiment.schema import Benchmark, Suite
 from uqbench.fast import prepare_process
+from uqbench.inputs.subset import Subset
 from uqbench.jobs.placement import Placement
 from uqbench.jobs.plan import Plan, Request
 from uqbench.jobs.runner import Runner
 from uqbench.messages.progress import Progress
 from uqbench.plugins.registry import load_registry
 from uqbench.runs.recommending import recommend
-from uqbench.suites.origins import Origins
-from uqbench.suites.schema import Benchmark, Suite
+from uqbench.statistics.threshold import choose_threshold
 from uqbench.training.devices import describe_hardware
 from uqbench.training.inference import evaluating
 

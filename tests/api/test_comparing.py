@@ -380,7 +380,7 @@ def test_arrays_give_the_models_scores_or_say_what_to_add(compare, trained, arra
 
 
 def test_out_gets_a_run_that_opens_and_cannot_be_exported(compare, trained, tmp_path, monkeypatch):
-    from uqbench.shipping.export import export
+    from uqbench.detector.export import export
 
     monkeypatch.setattr("uqbench.report.figures.draw", lambda *given: [])
     run = compare(

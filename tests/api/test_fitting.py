@@ -10,7 +10,7 @@ from torch import nn
 import uqbench
 from uqbench import BadInput, Outputs, PostHoc
 
-FORMAT_2 = Path(__file__).parents[1] / "shipping/format-2"
+FORMAT_2 = Path(__file__).parents[1] / "detector/format-2"
 
 
 class Shifted(PostHoc):

@@ -190,7 +190,7 @@ def test_another_order_of_the_classes_is_named(tmp_path, order):
 @pytest.mark.slow
 def test_checkpoints_for_a_gpu_are_inspected_in_a_process_of_their_own(digits, monkeypatch, capfd):
     def apart(planned, placement):
-        job.inspect_apart(planned.entrants[0].scoring.context, "cpu")
+        job.inspect_apart(planned.method_jobs[0].scoring.context, "cpu")
 
     monkeypatch.setattr(launch, "_inspect", apart)
     images, labels = digits.train

@@ -1,6 +1,6 @@
 import pytest
 
-from uqbench.suites.schema import built_in_suites, read_suite
+from uqbench.experiment.schema import built_in_suites, read_suite
 
 FILE = built_in_suites()["all"]
 

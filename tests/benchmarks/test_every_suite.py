@@ -2,9 +2,9 @@
 
 import pytest
 
-from uqbench.jobs.contenders import Labels
+from uqbench.experiment.configured import Labels
+from uqbench.experiment.schema import built_in_suites, read_suite
 from uqbench.plugins.registry import load_registry
-from uqbench.suites.schema import built_in_suites, read_suite
 
 
 @pytest.mark.parametrize("name", built_in_suites())

@@ -11,9 +11,9 @@ from uqbench.methods.mahalanobis import LEAST_RIDGE
 
 from uqbench import DataUnavailable, load_run
 from uqbench.cli import app
+from uqbench.experiment.schema import built_in_suites, read_suite
 from uqbench.jobs.plan import Plan, Request
 from uqbench.runs.folder import read_record
-from uqbench.suites.schema import built_in_suites, read_suite
 
 PUBLISHED = Path(__file__).parents[2] / "reports/published"
 GREY, COLOUR = (28, 28), (32, 32, 3)
@@ -44,7 +44,7 @@ def planned(name, **choices):
 
 
 def recipe(benchmark, label):
-    return benchmark.contenders[label].full_recipe(benchmark.source.recipe)
+    return benchmark.by_label[label].full_recipe(benchmark.source.recipe)
 
 
 @pytest.mark.parametrize("suite", ["moons", "paper-fashion"])
@@ -52,9 +52,9 @@ def test_a_suite_still_trains_what_its_published_report_shows(tiny_data, suite):
     """A changed default would otherwise leave the report showing another experiment."""
     benchmarks = planned(suite)
     for name, published in read_record(PUBLISHED / suite).benchmarks.items():
-        assert list(benchmarks[name].contenders) == list(published.methods)
+        assert list(benchmarks[name].by_label) == list(published.methods)
         for label, method in published.methods.items():
-            options = benchmarks[name].contenders[label].options
+            options = benchmarks[name].by_label[label].options
             # With 60,000 inputs no covariance is shrunk, so the default ridge is the least.
             options = options | {"ridge": options.get("ridge") or LEAST_RIDGE}
             method.options.pop("largest_centroid", None)  # of no effect beside a `centroid_size`
@@ -66,17 +66,17 @@ def test_a_suite_still_trains_what_its_published_report_shows(tiny_data, suite):
 @pytest.mark.parametrize("suite", ["paper-fashion", "paper-cifar10", "cifar10-small"])
 def test_the_ablation_differs_from_duq_only_in_the_penalty(tiny_data, suite):
     (benchmark,) = planned(suite).values()
-    duq, plain = benchmark.contenders["duq"].options, benchmark.contenders["duq-plain"].options
+    duq, plain = benchmark.by_label["duq"].options, benchmark.by_label["duq-plain"].options
     assert plain == duq | {"penalty_weight": 0} != duq
     assert recipe(benchmark, "duq-plain") == recipe(benchmark, "duq")
 
 
 @pytest.mark.parametrize(("suite", "width"), [("cifar10-small", 128), ("cifar10-resnet20", 64)])
 def test_smaller_networks_have_the_authors_options_but_for_their_width(tiny_data, suite, width):
-    authors = planned("paper-cifar10")["cifar10"].contenders["duq"].options
+    authors = planned("paper-cifar10")["cifar10"].by_label["duq"].options
     narrow = {"centroid_size": width, "weight_deviation": round((2 / (10 * width)) ** 0.5, 4)}
     (benchmark,) = planned(suite, methods=["duq-authors"]).values()
-    assert benchmark.contenders["duq-authors"].options == authors | narrow
+    assert benchmark.by_label["duq-authors"].options == authors | narrow
 
 
 @pytest.mark.parametrize("suite", ["paper-fashion", "paper-cifar10"])
@@ -90,17 +90,17 @@ def test_paper_is_the_three_suites_at_five_seeds_and_shares_their_jobs(tiny_data
     assert {each.seeds for each in paper.values()} == {5}
     for suite in ("moons", "paper-fashion", "paper-cifar10"):
         for name, benchmark in planned(suite).items():
-            keys = {row.scoring.key for row in paper[name].entrants}
-            assert {row.scoring.key for row in benchmark.entrants} <= keys
+            keys = {row.scoring.key for row in paper[name].method_jobs}
+            assert {row.scoring.key for row in benchmark.method_jobs} <= keys
             assert paper[name].references == benchmark.references
 
 
 def test_the_grids_vary_only_sigma_and_lambda_of_the_fashion_recipe(tiny_data):
     paper = planned("paper")
     fashion, grids = paper["fashion"], paper["fashion-grids"]
-    sigma, weight = grids.contenders["duq-sigma"], grids.contenders["duq-lambda"]
-    assert sigma.options == fashion.contenders["duq-plain"].options
-    assert weight.options == fashion.contenders["duq"].options
+    sigma, weight = grids.by_label["duq-sigma"], grids.by_label["duq-lambda"]
+    assert sigma.options == fashion.by_label["duq-plain"].options
+    assert weight.options == fashion.by_label["duq"].options
     assert recipe(grids, "duq-sigma") == recipe(grids, "duq-lambda") == recipe(fashion, "duq")
     assert grids.source.prepared.preprocessing == fashion.source.prepared.preprocessing
     assert [*sigma.grid, *weight.grid] == ["length_scale", "penalty_weight"]

@@ -22,9 +22,9 @@ from scipy.io import savemat
 from uqbench.datasets import _files
 
 from uqbench import BadInput, DataUnavailable
+from uqbench.experiment.origins import Registered
 from uqbench.interface.preprocessing import Geometry
 from uqbench.plugins.registry import load_registry
-from uqbench.suites.origins import Registered
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 28, 28), dtype=np.uint8)
 COLOUR = np.random.default_rng(0).integers(0, 256, (10, 32, 32, 3), dtype=np.uint8)

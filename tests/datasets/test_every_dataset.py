@@ -3,8 +3,8 @@
 import pytest
 
 from uqbench import DataUnavailable
+from uqbench.experiment.origins import Registered
 from uqbench.plugins.registry import load_registry
-from uqbench.suites.origins import Registered
 
 
 def test_no_file_fails_at_import():

@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 import uqbench
 from uqbench.api import launch
 from uqbench.cli import app
+from uqbench.experiment.configured import Labels
+from uqbench.experiment.schema import built_in_suites, read_suite
 from uqbench.interface.method import NEEDS
 from uqbench.jobs.checks import CHECKS
-from uqbench.jobs.contenders import Labels
 from uqbench.plugins.registry import Registry, load_registry
-from uqbench.suites.schema import built_in_suites, read_suite
 
 DOCS = Path(__file__).parents[2] / "docs"
 REFERENCE = (DOCS / "methods.md").read_text("utf-8")

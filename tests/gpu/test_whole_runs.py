@@ -35,7 +35,7 @@ def assert_alike(actual, expected):
 def test_a_method_that_was_trained_on_cuda_scores_alike_on_the_cpu(checker, label, tmp_path):
     subject = Subject(checker, label)
     source = checker.source(checker.folder, device=torch.device(DEVICE))
-    fitted = Fitted(source, subject.contender, 0)
+    fitted = Fitted(source, subject.configured, 0)
     fitted.method.save(tmp_path / "method")
     expected = predict_inputs(uqbench.Method.load(tmp_path / "method"), subject.inside)
     assert_alike(fitted.predict(subject.sets[0])[0].uncertainty[:16], expected.uncertainty)
@@ -47,7 +47,7 @@ def test_training_resumes(checker, tmp_path, precision):
     source.recipe = source.recipe.model_copy(update={"precision": precision})
 
     def weights(steps, checkpoint):
-        trainer = source.trainer(Subject(checker, "duq").contender, 0, 0)
+        trainer = source.trainer(Subject(checker, "duq").configured, 0, 0)
         trainer.steps, trainer.checkpoint_seconds = steps, 0
         trainer.run(checkpoint=checkpoint)
         return torch.cat([each.detach().flatten() for each in trainer.model.parameters()])

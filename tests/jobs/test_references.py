@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from uqbench.experiment.references import Reference
 from uqbench.jobs.references import reference_records
 from uqbench.messages.errors import BadInput
-from uqbench.suites.references import Reference
 
 
 def records(**figures):

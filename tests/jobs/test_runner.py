@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from uqbench import BadInput, Method
-from uqbench.jobs.chance import at_chance
+from uqbench.statistics.chance import at_chance
 from uqbench.store.cache import Cache
 from uqbench.store.housekeeping import inventory
 from uqbench.training.inference import predict_inputs
@@ -287,22 +287,24 @@ def test_a_data_set_and_a_network_come_from_a_plugin(bench, write):
 
 @pytest.mark.slow
 def test_a_saved_method_gives_the_same_scores_in_a_new_process(bench, tmp_path):
-    from uqbench.jobs.contenders import Contender
+    from uqbench.experiment.configured import ConfiguredMethod
+    from uqbench.experiment.prepared import prepare
+    from uqbench.experiment.schema import Benchmark
     from uqbench.jobs.fitted import Fitted
-    from uqbench.jobs.sources.trained import Trained
     from uqbench.plugins.registry import load_registry
-    from uqbench.suites.prepared import prepare
-    from uqbench.suites.schema import Benchmark
+    from uqbench.sources.trained import Trained
 
     registry = load_registry()
     prepared = prepare("digits", Benchmark(train="digits", epochs=1), registry, tmp_path)
     source = Trained(prepared, registry, Cache(), torch.device("cpu"))
-    duq = Contender(method="duq", options={"length_scale": 0.37, "centroid_size": 9}, recipe={})
-    pairing = Contender(method="mahalanobis", options={"ridge": 0.5}, recipe={}, host=duq)
-    ensemble = Contender(method="ensemble", options={"members": 2}, recipe={})
+    duq = ConfiguredMethod(
+        method="duq", options={"length_scale": 0.37, "centroid_size": 9}, recipe={}
+    )
+    pairing = ConfiguredMethod(method="mahalanobis", options={"ridge": 0.5}, recipe={}, host=duq)
+    ensemble = ConfiguredMethod(method="ensemble", options={"members": 2}, recipe={})
     inputs, expected = torch.linspace(-1, 1, 192).reshape(3, 1, 8, 8), []
-    for number, contender in enumerate([duq, pairing, ensemble]):
-        method = Fitted(source, contender, 0).method
+    for number, configured in enumerate([duq, pairing, ensemble]):
+        method = Fitted(source, configured, 0).method
         method.save(tmp_path / str(number))
         expected.append(predict_inputs(method, inputs).uncertainty.tolist())
     assert Method.load(tmp_path / "1").ridge == 0.5

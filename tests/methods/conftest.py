@@ -4,15 +4,15 @@ import pytest
 import torch
 
 from uqbench import Outputs, Task
-from uqbench.jobs.contenders import Labels
+from uqbench.experiment.configured import Labels
+from uqbench.experiment.prepared import prepare
+from uqbench.experiment.schema import Benchmark, Options
 from uqbench.jobs.fitted import Fitted
-from uqbench.jobs.sources.trained import Trained
 from uqbench.networks.architecture import Architecture
 from uqbench.plugins.registry import load_registry
 from uqbench.plugins.saved import equip, trained_model
+from uqbench.sources.trained import Trained
 from uqbench.store.cache import Cache
-from uqbench.suites.prepared import prepare
-from uqbench.suites.schema import Benchmark, Options
 from uqbench.training.inference import evaluating
 
 

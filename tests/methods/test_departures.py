@@ -4,7 +4,7 @@ import pytest
 import torch
 from uqbench.methods.duq import DUQ
 
-from uqbench.jobs.contenders import Labels
+from uqbench.experiment.configured import Labels
 from uqbench.networks.architecture import Architecture
 from uqbench.plugins.registry import load_registry
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from uqbench import BadInput, metrics
-from uqbench.jobs.contenders import Labels
+from uqbench.experiment.configured import Labels
 from uqbench.plugins.registry import load_registry
 from uqbench.store.tensors import load_state, save_state
 from uqbench.training.inference import predict_inputs

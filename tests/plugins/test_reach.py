@@ -70,7 +70,7 @@ def reach(write):
         for name, text in FILES.items():
             path = write(f"{folder}/{name}", textwrap.dedent(text).replace(old, new))
         registry = load_registry([path.with_name("mine.py")])
-        return reach_of(method := registry.method("mine"), registry.sources[method])
+        return reach_of(method := registry.method("mine"), registry.hashes[method])
 
     return after
 
@@ -144,5 +144,5 @@ def test_every_option_counts_where_the_source_cannot_tell(reach, leak):
 def test_the_scoring_options_of_built_in_methods_are_told_apart(name, scoring):
     registry = load_registry()
     method = registry.method(name)
-    read = reach_of(method, registry.sources[method]).attributes
+    read = reach_of(method, registry.hashes[method]).attributes
     assert {option for option in method().options if read and option not in read} == scoring

@@ -42,9 +42,17 @@ def test_an_entry_point_is_found(write, monkeypatch, tmp_path, target):
     del sys.modules["their_package.rule"], sys.modules["their_package"]
 
 
-def test_two_plugins_with_one_name_are_both_named(write):
-    with pytest.raises(BadInput, match=r"methods.duq\.py and Mine in .*rival\.py"):
-        load_registry([write("rival.py", method("duq"))])
+def test_two_of_the_users_plugins_with_one_name_are_both_named(write):
+    with pytest.raises(BadInput, match=r"one\.py and Mine in .*other\.py"):
+        load_registry([write(file, method("duq")) for file in ("one.py", "other.py")])
+
+
+def test_the_users_plugin_takes_a_built_ins_name_and_the_run_says_so(write, bench):
+    plugin = write("rival.py", method("energy"))
+    assert load_registry([plugin]).method("energy").__name__ == "Mine"
+    suite = 'methods = ["energy"]\n[benchmarks.m]\ntrain = "two-moons"'
+    said = [x.reason for x in bench(suite, max_steps=2, plugins=(plugin,)).record.problems]
+    assert [x for x in said if "energy is your plugin in rival.py" in x]
 
 
 def test_a_built_in_file_given_again_is_no_clash():

@@ -8,7 +8,6 @@ import pytest
 from uqbench.benchmarks.speed.report_scale import synthetic_run
 
 from uqbench import load_run
-from uqbench.jobs.sources.frozen import NOTE as FROZEN
 from uqbench.networks.architecture import Architecture
 from uqbench.plugins.registry import load_registry
 from uqbench.report.notebook import ReportedRun
@@ -17,6 +16,7 @@ from uqbench.runs.folder import read_record
 from uqbench.runs.merging import merge
 from uqbench.runs.record import MethodRecord
 from uqbench.runs.run import COLUMNS
+from uqbench.sources.frozen import NOTE as FROZEN
 
 SUITE = """
     methods = ["softmax", "duq", "spherical-duq", "mixed", "knn@mixed", "tuned"]
@@ -116,7 +116,7 @@ def test_an_earlier_run_gets_them_from_its_options_and_keeps_its_figures(bench, 
 
 
 def test_a_run_of_format_1_shows_that_its_duq_took_the_cheaper_step():
-    record = read_record(Path(__file__).parents[1] / "shipping/format-1-cached/run")
+    record = read_record(Path(__file__).parents[1] / "runs/format-1-pairing")
     add_earlier_departures(record, pd.DataFrame(columns=COLUMNS["tuning"]))
     methods = record.benchmarks["parts"].methods
     assert methods["softmax"].departures == methods["spread"].departures == []

@@ -3,12 +3,12 @@
 import pytest
 from uqbench.benchmarks.speed.report_scale import synthetic_run
 
-from uqbench.evaluation.table import of_sets
 from uqbench.report.references import reference_table
 from uqbench.report.tables import tables_of
 from uqbench.report.terminal import print_summary
 from uqbench.report.view import Measure, View
 from uqbench.runs.record import ReferenceRecord
+from uqbench.statistics.table import of_sets
 
 SETS = {"cifar100": "near", "tin": "near"}
 SETS |= dict.fromkeys(["mnist", "svhn", "texture", "places365"], "far")

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from uqbench.cli import app
-from uqbench.data.decoded import stored_images
+from uqbench.inputs.decoded import stored_images
 from uqbench.store.cache import CHECKPOINT, MANIFEST, Cache
 
 KEY = "ab" * 32

@@ -26,7 +26,7 @@ def source_of(write, folder, changed=None):
     for name, text in FILES.items():
         write(f"{folder}/{name}", textwrap.dedent(text) + "\n# edited" * (name == changed))
     registry = load_registry([write(f"{folder}/x", "").with_name("plugin.py")])
-    return registry.sources[registry.method("mine")]
+    return registry.hashes[registry.method("mine")]
 
 
 def test_the_hash_follows_every_local_import_and_nothing_else(write):

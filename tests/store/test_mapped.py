@@ -8,8 +8,8 @@ from PIL import Image
 
 import uqbench
 from uqbench import BadInput, Outputs
-from uqbench.data.readers.opening import open_user_data
-from uqbench.data.streamed import StreamedImages
+from uqbench.inputs.images.streamed import StreamedImages
+from uqbench.inputs.opening import open_user_data
 from uqbench.interface.preprocessing import Geometry
 from uqbench.store import mapped
 from uqbench.store.tensors import load_state, save_state
@@ -94,7 +94,7 @@ def test_a_streamed_folder_gives_the_run_of_a_decoded_one(photos, bench, monkeyp
         return bench(suite, methods=["softmax"])
 
     decoded = run("decoded")
-    monkeypatch.setattr("uqbench.data.decoded.MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr("uqbench.inputs.decoded.MOST_KEPT_BYTES", 0)
     streamed = run("streamed")
     pd.testing.assert_frame_equal(streamed.samples, decoded.samples)
     assert streamed.record.benchmarks == decoded.record.benchmarks
@@ -103,8 +103,8 @@ def test_a_streamed_folder_gives_the_run_of_a_decoded_one(photos, bench, monkeyp
 
 @pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_streamed_image_that_changes_is_named(photos, cache, monkeypatch, processes):
-    monkeypatch.setattr("uqbench.data.decoded.MOST_KEPT_BYTES", 0)
-    monkeypatch.setattr("uqbench.data.streamed.decoders", lambda: processes)
+    monkeypatch.setattr("uqbench.inputs.decoded.MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr("uqbench.inputs.images.streamed.decoders", lambda: processes)
     data = open_user_data(photos, labelled=True, skip_bad=True)
     images = data.load("train", Geometry(height=10, width=12, channels=3)).inputs
     assert isinstance(images, StreamedImages)

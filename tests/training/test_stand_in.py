@@ -51,13 +51,13 @@ def test_a_method_scores_as_on_the_cpu_and_waits_only_for_its_answer(checker, la
     subject = Subject(checker, label)
     with stand_in() as counts:
         source = subject.briefly(STAND_IN)
-        fitted, test = Fitted(source, subject.contender, 0), subject.sets[0]
+        fitted, test = Fitted(source, subject.configured, 0), subject.sets[0]
         fitted.predict(test)
         counts.reset()
         answer, _ = fitted.predict(test)  # in one batch
         scoring = len(counts.waits), counts.draws
         fitted.method.save(tmp_path / "method")
-        trainer = source.trainer(subject.contender.trained, 0, 0)
+        trainer = source.trainer(subject.configured.trained, 0, 0)
         trainer.start()
         with fast_path(trainer.model):
             trainer.step()

@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 import torch
 
+from uqbench.experiment.configured import Labels
+from uqbench.experiment.prepared import prepare
+from uqbench.experiment.schema import Benchmark
 from uqbench.interface.preprocessing import Geometry
-from uqbench.jobs.contenders import Labels
-from uqbench.jobs.sources.opening import open_source
 from uqbench.networks.built_in import BUILT_IN, IDENTITY
 from uqbench.plugins.registry import load_registry
+from uqbench.sources.opening import open_source
 from uqbench.store.cache import Cache
-from uqbench.suites.prepared import prepare
-from uqbench.suites.schema import Benchmark
 from uqbench.training.recipe import Recipe
 from uqbench.training.versions import TRAINING_VERSION
 

@@ -10,19 +10,19 @@ import torch
 from torch import nn
 
 from uqbench.api.handed import benchmark_of, fits_anything, handed_source, kinds_of, scratch_cache
+from uqbench.detector.handed import as_array
+from uqbench.experiment import overlap
+from uqbench.experiment.prepared import add_votes, require_known, with_roles
+from uqbench.experiment.schema import Suite
 from uqbench.jobs.executors import InProcess
 from uqbench.jobs.plan import Plan, Request
 from uqbench.jobs.runner import Runner
 from uqbench.messages.errors import BadInput
 from uqbench.messages.progress import say
-from uqbench.plugins.handed import MethodLike
+from uqbench.plugins.objects import MethodLike
 from uqbench.report import publish
 from uqbench.report.notebook import ReportedRun
 from uqbench.runs.folder import claim, would_erase_scores
-from uqbench.shipping.handed import as_array
-from uqbench.suites import overlap
-from uqbench.suites.prepared import add_votes, require_known, with_roles
-from uqbench.suites.schema import Suite
 
 STEP_UNITS = (
     "A method that moves its inputs takes steps in the units that the model sees. Pass "

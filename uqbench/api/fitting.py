@@ -8,15 +8,15 @@ import torch
 from torch import nn
 
 from uqbench.api.handed import benchmark_of, fits_anything, handed_source, kinds_of, scratch_cache
-from uqbench.evaluation.threshold import choose_threshold, require_share, shortfall
-from uqbench.jobs.contenders import Labels, obstacle
+from uqbench.detector.handed import HandedDetector
+from uqbench.experiment.configured import Labels, obstacle
+from uqbench.experiment.schema import Options
 from uqbench.jobs.fitted import Fitted
 from uqbench.jobs.tuning import tune
 from uqbench.messages.errors import BadInput, Unmet
 from uqbench.messages.progress import say
-from uqbench.plugins.handed import MethodLike
-from uqbench.shipping.handed import HandedDetector
-from uqbench.suites.schema import Options
+from uqbench.plugins.objects import MethodLike
+from uqbench.statistics.threshold import choose_threshold, require_share, shortfall
 
 
 def fit(
@@ -58,11 +58,11 @@ def fit(
     splits["train"] = train if fits_anything(kinds_of(registry, spec)) else None
     with scratch_cache() as cache:
         source, _ = handed_source(model, splits, {}, spec, registry, cache, device, head)
-        contender = Labels(registry, [spec.options, own], {}, source.prepared).resolve(label)
+        configured = Labels(registry, [spec.options, own], {}, source.prepared).resolve(label)
         try:
-            if reason := obstacle(label, contender, source.prepared, source.lacks, registry, 1):
+            if reason := obstacle(label, configured, source.prepared, source.lacks, registry, 1):
                 raise Unmet(reason)
-            fitted = Fitted(source, tune(source, contender, 0)[0], 0)
+            fitted = Fitted(source, tune(source, configured, 0)[0], 0)
             scores = fitted.predict(held_out := source.prepared.splits["validation"])[0].uncertainty
             unfit = fitted.failed_assumption(held_out)
         except Unmet as error:

@@ -12,28 +12,28 @@ import numpy as np
 import torch
 from torch import nn
 
-from uqbench.data.handed import Handed
-from uqbench.data.outputs import OutputsLayout, checked_labels
-from uqbench.data.subset import Subset
+from uqbench.detector.handed import as_array, head_arrays, laid_out
+from uqbench.experiment.choosing import AS_GIVEN, NetworkChoice
+from uqbench.experiment.configured import Labels
+from uqbench.experiment.prepared import Prepared
+from uqbench.experiment.schema import Benchmark
+from uqbench.experiment.sets import ScoredSet
+from uqbench.inputs.outputs.checking import OutputsLayout, checked_labels
+from uqbench.inputs.subset import Subset
+from uqbench.inputs.tensors.torch_datasets import TorchData
 from uqbench.interface.dataset import Data
 from uqbench.interface.method import Method
 from uqbench.interface.model import Outputs
 from uqbench.interface.posthoc import PostHoc
-from uqbench.jobs.contenders import Labels
-from uqbench.jobs.sources.arrays import Arrays
-from uqbench.jobs.sources.modules import Modules, Passes
-from uqbench.jobs.sources.source import Source
 from uqbench.messages.errors import BadInput
 from uqbench.messages.progress import say
-from uqbench.networks.handed import HandedModule
-from uqbench.plugins.handed import with_methods
+from uqbench.networks.given_modules import GivenModule
+from uqbench.plugins.objects import with_methods
 from uqbench.plugins.registry import Registry, load_registry
-from uqbench.shipping.handed import as_array, head_arrays, laid_out
+from uqbench.sources.arrays import Arrays
+from uqbench.sources.modules import Modules, Passes
+from uqbench.sources.source import Source
 from uqbench.store.cache import Cache
-from uqbench.suites.choosing import AS_GIVEN, NetworkChoice
-from uqbench.suites.prepared import Prepared
-from uqbench.suites.schema import Benchmark
-from uqbench.suites.sets import ScoredSet
 from uqbench.training.devices import choose_device, device_line, scoring_device
 
 LABELLED = ("train", "validation", "test")
@@ -135,7 +135,7 @@ def handed_source(
     else:
         if not models:
             raise BadInput("The list of models is empty.")
-        modules = [HandedModule(each, scoring_device(place)) for each in models]
+        modules = [GivenModule(each, scoring_device(place)) for each in models]
         handed = [modules[0].reads(given, name) for name, given in sets]
         for each in handed:
             _require_alike(each, handed[0])
@@ -170,7 +170,7 @@ def _device_of(models: list[Any]) -> str | None:
     return next((str(each.device) for each in weights if each.is_cuda), None)
 
 
-def _require_alike(handed: Handed, first: Handed) -> None:
+def _require_alike(handed: TorchData, first: TorchData) -> None:
     """A network that pools would take images of another size without a word."""
     if len(first.shape) == 3 and handed.shape != first.shape:
         raise BadInput(

@@ -10,14 +10,14 @@ from uqbench.fast import prepare_process
 from uqbench.jobs.estimate import training_estimate
 from uqbench.jobs.job import Job, inspect_apart
 from uqbench.jobs.placement import Placement
-from uqbench.jobs.plan import Plan, Planned, Request
+from uqbench.jobs.plan import BenchmarkPlan, Plan, Request
 from uqbench.jobs.runner import Runner
-from uqbench.jobs.sources.source import Source
 from uqbench.messages.progress import say
 from uqbench.report import publish
 from uqbench.report.terminal import print_summary
 from uqbench.runs.folder import claim, would_erase_scores
 from uqbench.runs.run import Run
+from uqbench.sources.source import Source
 from uqbench.store.files import cache_folder, require_writable
 
 
@@ -69,12 +69,12 @@ def launch(
     return not any(problem.kind == "failed" for problem in run.record.problems), run
 
 
-def _inspect(planned: Planned, placement: Placement) -> None:
+def _inspect(planned: BenchmarkPlan, placement: Placement) -> None:
     if type(planned.source).inspect is Source.inspect:
         return
     on_gpu = placement.device.type != "cpu" and not placement.slurm
-    if on_gpu and placement.worker_devices and planned.entrants:
-        inspect_apart(planned.entrants[0].scoring.context, placement.worker_devices[0])
+    if on_gpu and placement.worker_devices and planned.method_jobs:
+        inspect_apart(planned.method_jobs[0].scoring.context, placement.worker_devices[0])
         return
     here = copy(planned.source)
     here.device = placement.device if on_gpu else torch.device("cpu")
@@ -85,9 +85,9 @@ def _list_jobs(plan: Plan) -> None:
     forced = {job.key for job in plan.forced()}
     jobs: dict[str, tuple[Job, bool]] = {}
     for planned in plan.benchmarks.values():
-        training = [job for each in planned.entrants for job in each.training]
-        needed = {each.scoring.key: each.training for each in planned.entrants}
-        for job in [*training, *(each.scoring for each in planned.entrants)]:
+        training = [job for each in planned.method_jobs for job in each.training]
+        needed = {each.scoring.key: each.training for each in planned.method_jobs}
+        for job in [*training, *(each.scoring for each in planned.method_jobs)]:
             if job.key not in jobs:
                 redone = any(each.key in forced for each in [job, *needed.get(job.key, [])])
                 jobs[job.key] = job, not redone and bool(job.made(plan.cache))

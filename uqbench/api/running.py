@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from uqbench.experiment.schema import Benchmark, Suite, built_in_suites, find_suite, read_suite
 from uqbench.messages.errors import BadInput, unknown
-from uqbench.suites.schema import Benchmark, Suite, built_in_suites, find_suite, read_suite
 
 if TYPE_CHECKING:
     from uqbench.report.notebook import ReportedRun

@@ -65,8 +65,8 @@ def _fingerprint() -> str:
 
 
 def _lines(registry: "Registry") -> Iterator[str]:
+    from uqbench.experiment.schema import built_in_suites
     from uqbench.networks.architecture import NAMES
-    from uqbench.suites.schema import built_in_suites
 
     yield "Methods"
     for name, kind in sorted(registry.methods.items()):

@@ -75,7 +75,7 @@ def export(
 
     A detector classifies inputs, and rejects those whose uncertainty is above a threshold.
     """
-    from uqbench.shipping.export import export as write_detector
+    from uqbench.detector.export import export as write_detector
 
     try:
         exported = write_detector(
@@ -134,9 +134,9 @@ def predict(
             raise BadInput(f"{path} does not exist.")
     counts: Counter[str] = Counter()
     with _decisions_file(out and out.expanduser()) as file:
+        from uqbench.detector.detector import Detector
+        from uqbench.detector.loading import load_detector
         from uqbench.fast import prepare_process
-        from uqbench.shipping.detector import Detector
-        from uqbench.shipping.loading import load_detector
 
         prepare_process()
         loaded = load_detector(detector, plugin or (), device)

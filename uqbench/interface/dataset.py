@@ -81,8 +81,6 @@ class Dataset:
     """Who made the data. Reports show it."""
     defaults: ClassVar[dict[str, Any]] = {}
     """Benchmark keys that suit this data, used where a suite is silent."""
-    gives_way: ClassVar[bool] = False
-    """Whether a user's folder or plugin of this name wins, as it did before this was built in."""
 
     def load(self, split: str) -> Data:
         """Return one split, or raise `DataUnavailable` with how to get it."""

@@ -13,18 +13,18 @@ from tempfile import mkdtemp
 import torch
 from torch import Tensor
 
-from uqbench.evaluation import metrics
+from uqbench.experiment.configured import Labels, obstacle
+from uqbench.experiment.prepared import Prepared, prepare
+from uqbench.experiment.schema import read_suite
 from uqbench.interface.method import Method, Prediction
-from uqbench.jobs.contenders import Labels, obstacle
 from uqbench.jobs.fitted import Fitted
-from uqbench.jobs.sources.trained import Trained
 from uqbench.messages.errors import BadInput
 from uqbench.plugins.registry import Registry, load_registry
+from uqbench.sources.trained import Trained
+from uqbench.statistics import metrics
 from uqbench.store.cache import CHECKPOINT, Cache
 from uqbench.store.code import ENGINE
 from uqbench.store.tensors import Unsaveable, state_digest
-from uqbench.suites.prepared import Prepared, prepare
-from uqbench.suites.schema import read_suite
 from uqbench.training.inference import InvalidPrediction, predict_inputs
 from uqbench.training.loop import Diverged
 from uqbench.training.stand_in import CPU, STAND_IN, OnTwoDevices, stand_in
@@ -72,10 +72,10 @@ class Subject:
 
     def __init__(self, checker: Checker, label: str) -> None:
         self.checker, self.unrepeatable = checker, False
-        self.contender = Labels(checker.registry, [], {}).resolve(label)
+        self.configured = Labels(checker.registry, [], {}).resolve(label)
         for budget in ("epochs", "max_steps"):  # a method's own may be hours long
-            self.contender.trained.recipe.pop(budget, None)
-        if reason := obstacle(label, self.contender, checker.prepared, {}, checker.registry):
+            self.configured.trained.recipe.pop(budget, None)
+        if reason := obstacle(label, self.configured, checker.prepared, {}, checker.registry):
             raise BadInput(f"{label} cannot be checked. {reason}")
         self.source = checker.source(checker.folder)
         self.sets = [each.subset for each in checker.prepared.tested]
@@ -83,7 +83,7 @@ class Subject:
         self.inside, self.outside = (split.take(torch.arange(PROBES))[0] for split in splits)
 
     def fit(self) -> None:
-        self.fitted = Fitted(self.source, self.contender, seed=0)
+        self.fitted = Fitted(self.source, self.configured, seed=0)
         self.method = self.fitted.method
         self.state = _state(self.method)
         self.fitted.departures()
@@ -94,7 +94,7 @@ class Subject:
 
     @property
     def has_own_model(self) -> bool:
-        return "training" in self.contender.trained.create(self.checker.registry).needs
+        return "training" in self.configured.trained.create(self.checker.registry).needs
 
     def briefly(self, device: torch.device = CPU) -> Trained:
         """For a short training, which is made anew unless it is only the engine's classifier."""
@@ -172,7 +172,7 @@ def unchanged(subject: Subject) -> None:
 
 
 def repeats(subject: Subject) -> None:
-    first, second = (Fitted(subject.briefly(), subject.contender, 0) for _ in range(2))
+    first, second = (Fitted(subject.briefly(), subject.configured, 0) for _ in range(2))
     answers = [predict_inputs(fitted.method, subject.inside) for fitted in (first, second)]
     if [each.stored for each in first.networks] != [each.stored for each in second.networks]:
         subject.unrepeatable = True
@@ -195,7 +195,7 @@ def resumes(subject: Subject) -> None:
     source = subject.briefly()
 
     def train(steps: int, checkpoint: Path | None) -> str:
-        trainer = source.trainer(subject.contender.trained, 0, 0)
+        trainer = source.trainer(subject.configured.trained, 0, 0)
         trainer.steps, trainer.checkpoint_seconds = steps, 0
         with redirect_stderr(io.StringIO()):  # which would say that training resumes
             trainer.run(checkpoint=checkpoint)
@@ -228,7 +228,7 @@ def moves(subject: Subject) -> None:
     inputs = torch.cat([subject.inside, subject.outside])
     with stand_in():
         try:
-            method = Fitted(subject.briefly(STAND_IN), subject.contender, 0).method
+            method = Fitted(subject.briefly(STAND_IN), subject.configured, 0).method
             predict_inputs(method, inputs.to(STAND_IN))
         except OnTwoDevices as error:
             raise Failure(

@@ -12,18 +12,18 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from uqbench.data.subset import Subset
-from uqbench.evaluation.table import LOSSES, PARTS
-from uqbench.jobs.chance import at_chance, why_at_chance
-from uqbench.jobs.plan import Entrant
+from uqbench.experiment.prepared import Prepared
+from uqbench.experiment.sets import ScoredSet
+from uqbench.inputs.subset import Subset
+from uqbench.jobs.plan import MethodJobs
 from uqbench.jobs.scoring import SCORES, shift_key, votes_key
 from uqbench.runs.record import Problem, RunRecord, ScoreRecord
 from uqbench.runs.results import job_results
 from uqbench.runs.run import COLUMNS, THUMBNAILS_PER_SET, Run, stacked
+from uqbench.statistics.chance import at_chance, why_at_chance
+from uqbench.statistics.table import LOSSES, PARTS
 from uqbench.store.cache import Entry
 from uqbench.store.tensors import load_state
-from uqbench.suites.prepared import Prepared
-from uqbench.suites.sets import ScoredSet
 
 SAMPLE_COLUMNS = ("prediction", "confidence", "uncertainty", *PARTS)
 THUMBNAIL_SIDE = 64
@@ -42,8 +42,8 @@ class Collected:
     """By label, those of each seed in turn. Seeds may have chosen different options."""
 
 
-def collect(prepared: Prepared, scored: list[tuple[Entrant, list[Entry]]]) -> Collected:
-    """Each entrant comes with the entries that its scoring job made."""
+def collect(prepared: Prepared, scored: list[tuple[MethodJobs, list[Entry]]]) -> Collected:
+    """Each jobs_of comes with the entries that its scoring job made."""
     collected, tested = Collected(), prepared.tested
     tables, test = collected.tables, tested[0].subset
     inputs = pd.concat(map(_inputs, tested), ignore_index=True)
@@ -53,12 +53,12 @@ def collect(prepared: Prepared, scored: list[tuple[Entrant, list[Entry]]]) -> Co
     extremes: set[tuple[int, int]] = set()
     rows: dict[str, list[tuple]] = defaultdict(list)
     arrays: dict[str, list[dict[str, np.ndarray]]] = defaultdict(list)
-    for entrant, (fit, *entries) in scored:
-        job = (prepared.name, entrant.label, entrant.scoring.seed)
+    for jobs_of, (fit, *entries) in scored:
+        job = (prepared.name, jobs_of.label, jobs_of.scoring.seed)
         named = dict(zip(("benchmark", "method", "seed"), job, strict=True))
         collected.scores.append(ScoreRecord.model_validate({**named, "key": fit.folder.name}))
         collected.hardware |= {entry.info["hardware"] for entry in entries}
-        parts = dict(zip(entrant.scoring.parts, entries, strict=True))
+        parts = dict(zip(jobs_of.scoring.parts, entries, strict=True))
         sets = [load_state(parts[each.subset.digest].folder / SCORES) for each in tested]
         samples = _joined(sets, SAMPLE_COLUMNS)
         losses = {name: values for name, values in sets[0].items() if name in LOSSES}
@@ -67,7 +67,7 @@ def collect(prepared: Prepared, scored: list[tuple[Entrant, list[Entry]]]) -> Co
         losses["index"] = np.arange(len(test))
         arrays["samples"].append(samples)
         arrays["losses"].append(losses)
-        if validation := entrant.validation:
+        if validation := jobs_of.validation:
             own = load_state(parts[validation.digest].folder / SCORES)
             held_out = {"index": validation.rows, "label": validation.labels, **own, **named}
             tables["validation"].append(_validation(held_out))
@@ -92,7 +92,7 @@ def collect(prepared: Prepared, scored: list[tuple[Entrant, list[Entry]]]) -> Co
             problem = {**named, "kind": "warning", "reason": reason}
             collected.problems.append(Problem.model_validate(problem))
         for entry in (fit, parts[test.digest]):
-            collected.departures[entrant.label] += entry.info.get("departures", [])
+            collected.departures[jobs_of.label] += entry.info.get("departures", [])
         for number, (each, own) in enumerate(zip(tested, sets, strict=True)):
             order = np.argsort(own["uncertainty"] * (-1 if each.role == "id" else 1), kind="stable")
             extremes |= {(number, int(index)) for index in order[:THUMBNAILS_PER_SET]}

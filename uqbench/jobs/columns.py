@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import entr
 
-from uqbench.evaluation.conformal import set_columns
 from uqbench.interface.method import Prediction
+from uqbench.statistics.conformal import set_columns
 
 PerInput = dict[str, np.ndarray]
 

@@ -7,11 +7,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from uqbench.data.frames import learn_limits
-from uqbench.data.subset import Subset
-from uqbench.jobs.contenders import Contender
-from uqbench.jobs.plan import Plan, Planned
-from uqbench.jobs.sources.source import Source
+from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.inputs.images.frames import learn_limits
+from uqbench.inputs.subset import Subset
+from uqbench.jobs.plan import BenchmarkPlan, Plan
 from uqbench.runs.record import (
     BenchmarkRecord,
     MethodRecord,
@@ -20,6 +19,7 @@ from uqbench.runs.record import (
     ShiftRecord,
     SplitRecord,
 )
+from uqbench.sources.source import Source
 from uqbench.store.code import ENGINE, joined
 from uqbench.store.files import digest
 from uqbench.store.tensors import state_digest
@@ -28,7 +28,7 @@ from uqbench.training import versions
 LIBRARIES = ("uqbench", "torch", "torchvision", "timm", "numpy", "scikit-learn")
 
 
-def benchmark_record(planned: Planned) -> BenchmarkRecord:
+def benchmark_record(planned: BenchmarkPlan) -> BenchmarkRecord:
     source, prepared = planned.source, planned.source.prepared
     own: dict[str, Any] = {"recipe": {}, "preprocessing": {}} | source.describe()
     own["notes"] = [*prepared.about["notes"], *own.get("notes", [])]
@@ -62,10 +62,10 @@ def benchmark_record(planned: Planned) -> BenchmarkRecord:
         ],
         votes=None if prepared.votes is None else state_digest(prepared.votes),
         methods={
-            label: _method_record(contender, source, own["recipe"])
-            if contender
+            label: _method_record(configured, source, own["recipe"])
+            if configured
             else MethodRecord(method=label, source="")
-            for label, contender in planned.contenders.items()
+            for label, configured in planned.by_label.items()
         },
         references=planned.references,
         frame_limits=_frame_limits(source, seen)
@@ -86,10 +86,17 @@ def _frame_limits(source: Source, seen: Subset) -> dict[str, Any] | None:
     return source.cache.obtain("outputs", key, build).info["limits"]
 
 
-def _method_record(contender: Contender, source: Source, recipe: dict[str, Any]) -> MethodRecord:
-    spec, registry, host = source.prepared.spec, source.registry, contender.host
-    method, tuned = contender.create(registry), contender if contender.grid else contender.trained
-    options = {key: value for key, value in contender.options.items() if key not in contender.grid}
+def _method_record(
+    configured: ConfiguredMethod, source: Source, recipe: dict[str, Any]
+) -> MethodRecord:
+    spec, registry, host = source.prepared.spec, source.registry, configured.host
+    method, tuned = (
+        configured.create(registry),
+        configured if configured.grid else configured.trained,
+    )
+    options = {
+        key: value for key, value in configured.options.items() if key not in configured.grid
+    }
     if host:
         fixed = host.options.keys() - host.grid.keys()
         options |= {f"{host.method}.{key}": host.options[key] for key in sorted(fixed)}
@@ -97,16 +104,16 @@ def _method_record(contender: Contender, source: Source, recipe: dict[str, Any])
     if tuned.grid:
         on_ood = f"validation AUROC against {spec.validation_ood}"
         criterion = "validation accuracy" if tuned.criterion == "accuracy" else on_ood
-    changes, serving = contender.trained.recipe.items(), source.serving(contender)
+    changes, serving = configured.trained.recipe.items(), source.serving(configured)
     return MethodRecord(
-        method=contender.name,
+        method=configured.name,
         options=options,
         recipe={key: value for key, value in changes if value != recipe.get(key)},
-        source=joined([registry.code(part.method) for part in contender.parts]),
+        source=joined([registry.code(part.method) for part in configured.parts]),
         cost=f"{method.cost} on {host.method}" if host else method.cost,
         paper=method.paper,
         note=method.note,
-        auxiliary=spec.auxiliary if "auxiliary" in contender.needs(registry) else None,
+        auxiliary=spec.auxiliary if "auxiliary" in configured.needs(registry) else None,
         grid=tuned.grid,
         criterion=criterion,
         cross_fitted=serving.folds != [serving],
@@ -119,11 +126,11 @@ def provenance(plan: Plan, records: dict[str, BenchmarkRecord], hardware: str) -
         record = records[name]
         suite["benchmarks"][name] = planned.source.prepared.spec.model_dump() | {
             "seeds": planned.seeds,
-            "methods": list(planned.contenders),
+            "methods": list(planned.by_label),
             "options": {
-                label: contender.model_dump(exclude_defaults=True)
-                for label, contender in planned.contenders.items()
-                if contender
+                label: configured.model_dump(exclude_defaults=True)
+                for label, configured in planned.by_label.items()
+                if configured
             },
             "hold_out": record.held_out,
             "backbone": record.backbone,

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from uqbench.interface.split import inference_batch_size
-from uqbench.jobs.plan import Plan, Planned
-from uqbench.jobs.sources.trained import Trained
+from uqbench.jobs.plan import BenchmarkPlan, Plan
+from uqbench.sources.trained import Trained
 
 WORTH_SAYING_SECONDS = 600
 WORTH_SAYING_BYTES = 4 * 10**9
@@ -18,14 +18,14 @@ LEAST_STEP_SECONDS = 5e-4
 UNITS = {"years": 365 * 86400, "days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
-def training_estimate(plan: Plan, planned: Planned, *, always: bool) -> str | None:
+def training_estimate(plan: Plan, planned: BenchmarkPlan, *, always: bool) -> str | None:
     """A sentence, if there is much to train, or anything at all and `always` is set."""
     source = planned.source
     if not isinstance(source, Trained):
         return None
-    jobs = {job.key: job for each in planned.entrants for job in each.training}.values()
+    jobs = {job.key: job for each in planned.method_jobs for job in each.training}.values()
     recipes = [
-        job.contender.trained.full_recipe(source.recipe)
+        job.configured.trained.full_recipe(source.recipe)
         for job in jobs
         if not plan.cache.find(job.kind, job.entry, check_files=False, touch=False)
     ]

@@ -11,8 +11,8 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Protocol
 
 from uqbench.jobs.job import Job, Outcome, run_job
-from uqbench.jobs.sources.source import Source
 from uqbench.messages.progress import Progress
+from uqbench.sources.source import Source
 
 
 class Executor(Protocol):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from uqbench.data.subset import Subset
+from uqbench.inputs.subset import Subset
 from uqbench.jobs.fitted import Fitted
 
 MOST_POINTS = 250  # of each set

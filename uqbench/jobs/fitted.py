@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from uqbench.data.subset import Subset
-from uqbench.evaluation import conformal
+from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.inputs.subset import Subset
 from uqbench.interface.method import Method, Prediction, Task
 from uqbench.interface.model import HeldOnHost, Outputs
-from uqbench.jobs.contenders import Contender
-from uqbench.jobs.sources.source import Source
 from uqbench.messages.errors import Unmet
 from uqbench.plugins.saved import equip
+from uqbench.sources.source import Source
+from uqbench.statistics import conformal
 from uqbench.store.files import digest
 from uqbench.training import versions
 from uqbench.training.devices import scoring_device, synchronize
@@ -25,16 +25,16 @@ from uqbench.training.inference import evaluating, joined_predictions, predict_s
 from uqbench.training.randomness import derive_seed, seed_everything
 
 
-def fit_identity(source: Source, contender: Contender, seed: int) -> str:
+def fit_identity(source: Source, configured: ConfiguredMethod, seed: int) -> str:
     """All that decides a fitted method, besides its networks."""
     registry, splits = source.registry, source.prepared.splits
-    tuned = contender.grid or contender.trained.grid
+    tuned = configured.grid or configured.trained.grid
     used = ["train", "validation", *(["validation_ood"] if tuned else [])]
-    used += registry.method(contender.method).optional_splits
+    used += registry.method(configured.method).optional_splits
     return digest(
         versions.SCORING,
-        [registry.sources[registry.method(part.method)].key for part in contender.parts],
-        contender.model_dump_json(),
+        [registry.hashes[registry.method(part.method)].key for part in configured.parts],
+        configured.model_dump_json(),
         {name: splits[name].digest for name in used if name in splits},
         seed,
     )
@@ -48,15 +48,24 @@ class Fitted:
     """
 
     def __init__(
-        self, source: Source, contender: Contender, seed: int, state: dict[str, Any] | None = None
+        self,
+        source: Source,
+        configured: ConfiguredMethod,
+        seed: int,
+        state: dict[str, Any] | None = None,
     ) -> None:
         """Fit the method, or give it the `state` that an earlier fit left."""
-        self.source, self.contender, self.seed, prepared = source, contender, seed, source.prepared
+        self.source, self.configured, self.seed, prepared = (
+            source,
+            configured,
+            seed,
+            source.prepared,
+        )
         self.device = scoring_device(source.device)
-        self.title = f"{prepared.name}: scoring {contender.name}, seed {seed}"
-        self.method = method = contender.create(source.registry)
-        builder = contender.host.create(source.registry) if contender.host else method
-        self.networks = [source.network(contender, seed, m) for m in range(builder.networks)]
+        self.title = f"{prepared.name}: scoring {configured.name}, seed {seed}"
+        self.method = method = configured.create(source.registry)
+        builder = configured.host.create(source.registry) if configured.host else method
+        self.networks = [source.network(configured, seed, m) for m in range(builder.networks)]
         equip(method, [each.model(builder) for each in self.networks], builder, source.architecture)
         self.train_seconds: float | None = None
         if state is not None:
@@ -96,8 +105,8 @@ class Fitted:
     def departures(self) -> list[str]:
         """The method's, and in a pairing those of the method that trained its network."""
         found = _departures_of(self.method)
-        if self.contender.host:
-            host = self.contender.for_training(self.source.registry)
+        if self.configured.host:
+            host = self.configured.for_training(self.source.registry)
             host.models = self.method.models
             found += [f"Its network is that of {host.name}. {x}" for x in _departures_of(host)]
         return found
@@ -107,7 +116,7 @@ class Fitted:
         """`predict` for the validation split, each input by a fit that has not seen it."""
         if self.source.folds == [self.source]:
             return self.predict(self.source.prepared.splits["validation"])
-        fits = (Fitted(fold, self.contender, self.seed) for fold in self.source.folds)
+        fits = (Fitted(fold, self.configured, self.seed) for fold in self.source.folds)
         parts = [each.predict(each.source.prepared.splits["validation"])[0] for each in fits]
         return joined_predictions(parts), None
 

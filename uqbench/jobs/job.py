@@ -13,17 +13,17 @@ from typing import Literal
 import torch
 from pydantic import BaseModel, ConfigDict
 
+from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.experiment.prepared import prepare
+from uqbench.experiment.schema import Benchmark
 from uqbench.fast import prepare_process
-from uqbench.jobs.contenders import Contender
 from uqbench.jobs.scoring import current_fit, fit_key, parts_of, score, scores_key
-from uqbench.jobs.sources.opening import open_source
-from uqbench.jobs.sources.source import Source
 from uqbench.messages.errors import Unmet
 from uqbench.plugins.registry import load_registry
+from uqbench.sources.opening import open_source
+from uqbench.sources.source import Source
 from uqbench.store.cache import Cache, Entry
 from uqbench.store.files import digest
-from uqbench.suites.prepared import prepare
-from uqbench.suites.schema import Benchmark
 from uqbench.training.devices import choose_device
 from uqbench.training.loop import Diverged
 
@@ -54,7 +54,7 @@ class Job(BaseModel):
     title: str
     context: JobContext
     label: str
-    contender: Contender
+    configured: ConfiguredMethod
     seed: int
     member: int = 0
 
@@ -89,16 +89,16 @@ def run_job(job: Job, device: str | None = None, source: Source | None = None) -
         if job.context.threads:
             torch.set_num_threads(job.context.threads)
         source = source or _source(job.context, device or job.context.device)
-        source = source.serving(job.contender)
+        source = source.serving(job.configured)
         if source.device.type == "cuda":
             torch.cuda.set_device(source.device.index or 0)
         if job.kind == "networks":
-            _require_unchanged(job, source.key(job.contender, job.seed, job.member), [])
-            source.network(job.contender, job.seed, job.member, job.label)
+            _require_unchanged(job, source.key(job.configured, job.seed, job.member), [])
+            source.network(job.configured, job.seed, job.member, job.label)
         else:
             parts = list(parts_of(source.prepared))
-            _require_unchanged(job, fit_key(source, job.contender, job.seed), parts)
-            score(source, job.contender, job.seed)
+            _require_unchanged(job, fit_key(source, job.configured, job.seed), parts)
+            score(source, job.configured, job.seed)
     except Unmet as error:
         return Outcome(failure=str(error), skipped=True)
     except (Exception, SystemExit) as error:

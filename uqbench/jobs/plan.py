@@ -9,21 +9,21 @@ from pathlib import Path
 
 import torch
 
-from uqbench.data.subset import Subset
-from uqbench.jobs.contenders import Contender, Labels, obstacle
+from uqbench.experiment.configured import ConfiguredMethod, Labels, obstacle
+from uqbench.experiment.origins import Origins
+from uqbench.experiment.prepared import prepare
+from uqbench.experiment.schema import Benchmark, Suite, default_methods, frozen_options
+from uqbench.inputs.subset import Subset
 from uqbench.jobs.job import Job, JobContext
 from uqbench.jobs.references import check_figures, reference_records
 from uqbench.jobs.scoring import fit_key, networks_of, parts_of
-from uqbench.jobs.sources.opening import open_source
-from uqbench.jobs.sources.source import Source
 from uqbench.messages.errors import BadInput, DataUnavailable, unknown
 from uqbench.plugins.registry import PluginUnusable, load_registry
 from uqbench.runs.record import Problem, ReferenceRecord
+from uqbench.sources.opening import open_source
+from uqbench.sources.source import Source
 from uqbench.store.cache import Cache
 from uqbench.store.files import data_folder
-from uqbench.suites.origins import Origins
-from uqbench.suites.prepared import prepare
-from uqbench.suites.schema import Benchmark, Suite, default_methods, frozen_options
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Request:
 
 
 @dataclass
-class Entrant:
+class MethodJobs:
     """One label and seed of a benchmark."""
 
     label: str
@@ -52,13 +52,13 @@ class Entrant:
 
 
 @dataclass
-class Planned:
+class BenchmarkPlan:
     source: Source
-    contenders: dict[str, Contender | None]
+    by_label: dict[str, ConfiguredMethod | None]
     """By label. None where the plugin is broken."""
     seeds: int
     references: list[ReferenceRecord]
-    entrants: list[Entrant] = field(default_factory=list)
+    method_jobs: list[MethodJobs] = field(default_factory=list)
 
 
 class Plan:
@@ -73,9 +73,9 @@ class Plan:
         self.request, self.device, self.threads = request, device, threads
         self.registry = handed.registry if handed else load_registry(request.plugins)
         self.cache = handed.cache if handed else Cache()
-        for code in self.registry.sources.values() if request.plugins else ():
+        for code in self.registry.hashes.values() if request.plugins else ():
             code.require_current()
-        self.benchmarks: dict[str, Planned] = {}
+        self.benchmarks: dict[str, BenchmarkPlan] = {}
         self.problems: list[tuple[Problem, str]] = []
         """Each with its traceback, if it has one."""
         for plugin in self.registry.broken:
@@ -90,24 +90,24 @@ class Plan:
         # All named labels first: a misspelt one should not have to wait for a download.
         noted = len(self.problems)
         for name, spec in specs.items():
-            known.update(self._contenders(name, spec, labels[name] or []))
+            known.update(self._resolve(name, spec, labels[name] or []))
         del self.problems[noted:]
         for name, spec in specs.items():
             with self._alone(name):
                 source = handed or self._open(name, spec)
                 listed = labels[name] or self._default_labels(source)
-                contenders = self._contenders(name, spec, listed, source)
-                known.update(contenders)
-                self._add(name, spec, source, contenders)
+                by_label = self._resolve(name, spec, listed, source)
+                known.update(by_label)
+                self._add(name, spec, source, by_label)
         for label in set(request.force) - known:
             raise unknown("method to force", label, known)
 
     def forced(self) -> list[Job]:
         """What --force redoes: a method's scores, and its networks unless it only borrows them."""
         jobs = []
-        for each in (each for planned in self.benchmarks.values() for each in planned.entrants):
+        for each in (each for planned in self.benchmarks.values() for each in planned.method_jobs):
             if each.label in self.request.force:
-                borrows = self.registry.method(each.scoring.contender.method).borrows_network
+                borrows = self.registry.method(each.scoring.configured.method).borrows_network
                 jobs += [each.scoring] + ([] if borrows else each.training)
         return jobs
 
@@ -160,9 +160,9 @@ class Plan:
         # Its own list holds, unless the plugins would then run nowhere.
         return all(own(each) and not names_one(own(each)) for each in suite.benchmarks.values())
 
-    def _contenders(
+    def _resolve(
         self, name: str, spec: Benchmark, listed: list[str], source: Source | None = None
-    ) -> dict[str, Contender | None]:
+    ) -> dict[str, ConfiguredMethod | None]:
         request, methods = self.request, self.registry.methods
         listed = [
             methods[each.lower()].name if each.lower() in methods else each for each in listed
@@ -178,22 +178,26 @@ class Plan:
         if prepared and prepared.own_data and prepared.network.frozen:
             defaults = frozen_options()
         labels = Labels(self.registry, tables, defaults, prepared)
-        contenders: dict[str, Contender | None] = dict.fromkeys(listed)
-        for label in contenders:
+        by_label: dict[str, ConfiguredMethod | None] = dict.fromkeys(listed)
+        for label in by_label:
             with self._alone(name, label):
-                contenders[label] = labels.resolve(label)
+                by_label[label] = labels.resolve(label)
         for reference in spec.references:
             check_figures(reference)
         named = {label for table in tables for label in table}
         named |= {label for each in spec.references for _, _, label, _ in each.figures()}
-        for label in named - set(contenders):
+        for label in named - set(by_label):
             # Unused, but a misspelling would silently cost a method its options or its reference.
             with self._alone(name, label):
                 labels.resolve(label)
-        return contenders
+        return by_label
 
     def _add(
-        self, name: str, spec: Benchmark, source: Source, contenders: dict[str, Contender | None]
+        self,
+        name: str,
+        spec: Benchmark,
+        source: Source,
+        by_label: dict[str, ConfiguredMethod | None],
     ) -> None:
         request, prepared = self.request, source.prepared
         for kind, reasons in (("skipped", prepared.missing), ("warning", prepared.warnings)):
@@ -218,32 +222,37 @@ class Plan:
                 "asked for. Give a checkpoint for each seed, as a list or as a pattern."
             )
             self._note("warning", name, None, reason)
-        references = reference_records(prepared, contenders)
-        planned = self.benchmarks[name] = Planned(source, contenders, seeds, references)
+        references = reference_records(prepared, by_label)
+        planned = self.benchmarks[name] = BenchmarkPlan(source, by_label, seeds, references)
         if "validation_ood" in prepared.splits and "validation" not in prepared.splits:
             reason = "Nothing is chosen on `validation_ood`, since there is no `validation` split."
             self._note("warning", name, None, reason)
         parts = cache(lambda serving: list(parts_of(serving.prepared)))
-        for label, contender in contenders.items():
-            if contender is None:
+        for label, configured in by_label.items():
+            if configured is None:
                 continue
             with self._alone(name, label):
                 if why := obstacle(
-                    label, contender, prepared, source.lacks, self.registry, source.seeds
+                    label, configured, prepared, source.lacks, self.registry, source.seeds
                 ):
                     self._note("skipped", name, label, why)
                     continue
-                serving = source.serving(contender)
-                together = contender.networks(self.registry) if source.seeds else 1
-                planned.entrants += [
-                    _entrant(serving, parts(serving), context, label, contender, seed)
+                serving = source.serving(configured)
+                together = configured.networks(self.registry) if source.seeds else 1
+                planned.method_jobs += [
+                    _entrant(serving, parts(serving), context, label, configured, seed)
                     for seed in range(seeds // together)
                 ]
 
 
 def _entrant(
-    source: Source, parts: list[str], context: JobContext, label: str, own: Contender, seed: int
-) -> Entrant:
+    source: Source,
+    parts: list[str],
+    context: JobContext,
+    label: str,
+    own: ConfiguredMethod,
+    seed: int,
+) -> MethodJobs:
     scoring = Job(
         kind="fits",
         entry=fit_key(source, own, seed),
@@ -251,7 +260,7 @@ def _entrant(
         title=f"{context.benchmark}: score {label}, seed {seed}",
         context=context,
         label=label,
-        contender=own,
+        configured=own,
         seed=seed,
     )
     training = [
@@ -261,11 +270,11 @@ def _entrant(
             title=f"{context.benchmark}: train {title}",
             context=context,
             label=label,
-            contender=candidate,
+            configured=candidate,
             seed=seed,
             member=member,
         )
         for key, (candidate, member) in networks_of(source, own, seed).items()
         if (title := source.training(candidate, seed, member, label))
     ]
-    return Entrant(label, scoring, training, source.prepared.splits.get("validation"))
+    return MethodJobs(label, scoring, training, source.prepared.splits.get("validation"))

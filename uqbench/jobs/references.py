@@ -3,11 +3,11 @@
 import math
 from collections.abc import Collection
 
-from uqbench.evaluation.table import GROUPS, METRICS
+from uqbench.experiment.prepared import Prepared
+from uqbench.experiment.references import Reference
 from uqbench.messages.errors import BadInput, unknown
 from uqbench.runs.record import ReferenceRecord
-from uqbench.suites.prepared import Prepared
-from uqbench.suites.references import Reference
+from uqbench.statistics.table import GROUPS, METRICS
 
 
 def reference_records(prepared: Prepared, labels: Collection[str]) -> list[ReferenceRecord]:

@@ -9,7 +9,7 @@ from uqbench.jobs.collecting import Collected, assemble, collect
 from uqbench.jobs.describing import benchmark_record, provenance
 from uqbench.jobs.executors import Executor
 from uqbench.jobs.job import Job, Outcome
-from uqbench.jobs.plan import Entrant, Plan
+from uqbench.jobs.plan import MethodJobs, Plan
 from uqbench.jobs.tuning import forget_trials
 from uqbench.messages.progress import duration, say
 from uqbench.runs.record import Problem, RunRecord
@@ -43,22 +43,24 @@ class Runner:
         forced = plan.forced()
         for job in forced:
             plan.cache.remove(job.kind, job.entry)
-        forget_trials(plan.cache, {job.contender.name for job in forced})
+        forget_trials(plan.cache, {job.configured.name for job in forced})
         waiting = {name: self._unscored(name) for name in plan.benchmarks}
-        for name in [name for name, entrants in waiting.items() if not entrants]:
+        for name in [name for name, method_jobs in waiting.items() if not method_jobs]:
             self._collect(name)
             del waiting[name]
-        training = {name: self._untrained(entrants) for name, entrants in waiting.items()}
+        training = {name: self._untrained(method_jobs) for name, method_jobs in waiting.items()}
         self.total = len(_distinct(job for jobs in training.values() for job in jobs))
         self.total += len(
-            _distinct(entrant.scoring for entrants in waiting.values() for entrant in entrants)
+            _distinct(
+                jobs_of.scoring for method_jobs in waiting.values() for jobs_of in method_jobs
+            )
         )
         groups = [list(waiting)] if together else [[name] for name in waiting]
         with closing(self.executor):
             for group in groups:
                 self._wave(job for name in group for job in training[name])
-                entrants = [entrant for name in group for entrant in waiting[name]]
-                self._wave(entrant.scoring for entrant in entrants if not self._blocked(entrant))
+                method_jobs = [jobs_of for name in group for jobs_of in waiting[name]]
+                self._wave(jobs_of.scoring for jobs_of in method_jobs if not self._blocked(jobs_of))
                 for name in group:
                     self._collect(name)
                 # Without training ahead, the final report is only moments away.
@@ -67,15 +69,15 @@ class Runner:
                     self.interim(self._assembled())
         return self._assembled()
 
-    def _unscored(self, name: str) -> list[Entrant]:
-        entrants = self.plan.benchmarks[name].entrants
+    def _unscored(self, name: str) -> list[MethodJobs]:
+        method_jobs = self.plan.benchmarks[name].method_jobs
         self.entries |= {
-            entrant.scoring.key: entrant.scoring.made(self.plan.cache) for entrant in entrants
+            jobs_of.scoring.key: jobs_of.scoring.made(self.plan.cache) for jobs_of in method_jobs
         }
-        return [entrant for entrant in entrants if not self.entries[entrant.scoring.key]]
+        return [jobs_of for jobs_of in method_jobs if not self.entries[jobs_of.scoring.key]]
 
-    def _untrained(self, entrants: list[Entrant]) -> list[Job]:
-        jobs = _distinct(job for entrant in entrants for job in entrant.training)
+    def _untrained(self, method_jobs: list[MethodJobs]) -> list[Job]:
+        jobs = _distinct(job for jobs_of in method_jobs for job in jobs_of.training)
         return [job for job in jobs if not job.made(self.plan.cache)]
 
     def _wave(self, jobs: Iterable[Job]) -> None:
@@ -100,26 +102,26 @@ class Runner:
             self.changes[name] = " ".join(found[:3] + more)
         return self.changes[name]
 
-    def _blocked(self, entrant: Entrant) -> Outcome | None:
+    def _blocked(self, jobs_of: MethodJobs) -> Outcome | None:
         """The failed training that it cannot do without. A grid can lose a NaN candidate."""
-        tuned = bool(entrant.scoring.contender.trained.grid)
-        failures = (self.failures[job.key] for job in entrant.training if job.key in self.failures)
+        tuned = bool(jobs_of.scoring.configured.trained.grid)
+        failures = (self.failures[job.key] for job in jobs_of.training if job.key in self.failures)
         return next((failure for failure in failures if not (tuned and failure.diverged)), None)
 
     def _collect(self, name: str) -> None:
         planned, scored = self.plan.benchmarks[name], []
-        for entrant in planned.entrants:
-            if entries := self.entries[entrant.scoring.key] or entrant.scoring.made(
+        for jobs_of in planned.method_jobs:
+            if entries := self.entries[jobs_of.scoring.key] or jobs_of.scoring.made(
                 self.plan.cache
             ):
-                scored.append((entrant, entries))
+                scored.append((jobs_of, entries))
                 continue
-            outcome = self._blocked(entrant) or self.failures.get(entrant.scoring.key) or Outcome()
+            outcome = self._blocked(jobs_of) or self.failures.get(jobs_of.scoring.key) or Outcome()
             problem = Problem(
                 kind="skipped" if outcome.skipped else "failed",
                 benchmark=name,
-                method=entrant.label,
-                seed=entrant.scoring.seed,
+                method=jobs_of.label,
+                seed=jobs_of.scoring.seed,
                 reason=outcome.failure or "Its scores left the cache during the run.",
             )
             self.problems.append(self._logged(problem, outcome.traceback))

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from uqbench.data.subset import Subset
-from uqbench.evaluation.shift import summarised
+from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.experiment.prepared import Prepared
+from uqbench.inputs.subset import Subset
 from uqbench.jobs.columns import PerInput, against_votes, columns_of
-from uqbench.jobs.contenders import Contender
 from uqbench.jobs.features import feature_view
 from uqbench.jobs.fitted import Fitted, fit_identity
-from uqbench.jobs.sources.source import Source
-from uqbench.jobs.sources.stored import WEIGHTS
 from uqbench.jobs.tuning import tune
 from uqbench.plugins.saved import SavedMethod
+from uqbench.sources.source import Source
+from uqbench.sources.stored import WEIGHTS
+from uqbench.statistics.shift import summarised
 from uqbench.store.cache import Cache, Entry
 from uqbench.store.files import digest
 from uqbench.store.tensors import Unsaveable, load_state, save_state, state_digest
-from uqbench.suites.prepared import Prepared
 from uqbench.training.devices import describe_hardware, scoring_device
 
 SCORES = "scores.safetensors"
@@ -38,18 +38,20 @@ class Part(NamedTuple):
 
 
 def networks_of(
-    source: Source, contender: Contender, seed: int
-) -> dict[str, tuple[Contender, int]]:
-    """By key, the candidate and member of each network that the contender needs."""
+    source: Source, configured: ConfiguredMethod, seed: int
+) -> dict[str, tuple[ConfiguredMethod, int]]:
+    """By key, the candidate and member of each network that the method needs."""
     return {
         source.key(candidate, seed, member): (candidate, member)
-        for candidate in contender.trained.candidates()
+        for candidate in configured.trained.candidates()
         for member in range(candidate.create(source.registry).networks)
     }
 
 
-def fit_key(source: Source, contender: Contender, seed: int) -> str:
-    return digest(fit_identity(source, contender, seed), list(networks_of(source, contender, seed)))
+def fit_key(source: Source, configured: ConfiguredMethod, seed: int) -> str:
+    return digest(
+        fit_identity(source, configured, seed), list(networks_of(source, configured, seed))
+    )
 
 
 def scores_key(fit: Entry, part: str) -> str:
@@ -95,19 +97,19 @@ def current_fit(cache: Cache, key: str) -> Entry | None:
     return fit
 
 
-def score(source: Source, contender: Contender, seed: int) -> None:
+def score(source: Source, configured: ConfiguredMethod, seed: int) -> None:
     """Make whichever entries the cache lacks."""
-    cache, key, parts = source.cache, fit_key(source, contender, seed), parts_of(source.prepared)
+    cache, key, parts = source.cache, fit_key(source, configured, seed), parts_of(source.prepared)
     fitted: Fitted | None = None
 
     def build_fit(folder: Path) -> dict[str, Any]:
         nonlocal fitted
-        chosen, trials, dropped = tune(source, contender, seed)
+        chosen, trials, dropped = tune(source, configured, seed)
         fitted = Fitted(source, chosen, seed)
         return {
-            "title": f"{source.prepared.name}: fitted {contender.name}, seed {seed}",
+            "title": f"{source.prepared.name}: fitted {configured.name}, seed {seed}",
             "token": uuid.uuid4().hex,
-            "contender": chosen.model_dump(),
+            "configured": chosen.model_dump(),
             "trials": trials,
             "dropped": dropped,
             "departures": fitted.departures(),
@@ -157,7 +159,7 @@ def _save(fitted: Fitted, path: Path) -> str | None:
 
 def _refitted(source: Source, fit: Entry, seed: int) -> Fitted:
     """The method as it was saved, if it then repeats scores that it gave. Else, a new fit."""
-    chosen = Contender.model_validate(fit.info["contender"])
+    chosen = ConfiguredMethod.model_validate(fit.info["configured"])
     for each in () if fit.info["unsaveable"] else source.prepared.sets:
         if entry := source.cache.find("scores", scores_key(fit, each.subset.digest)):
             state = SavedMethod.read(fit.folder / METHOD, scoring_device(source.device)).fitted

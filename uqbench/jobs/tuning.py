@@ -5,11 +5,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from uqbench.evaluation import metrics
-from uqbench.jobs.contenders import Contender
+from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.jobs.fitted import Fitted, fit_identity
-from uqbench.jobs.sources.source import Source
 from uqbench.messages.errors import BadInput, Unmet
+from uqbench.sources.source import Source
+from uqbench.statistics import metrics
 from uqbench.store.cache import Cache
 from uqbench.store.files import digest
 from uqbench.training.loop import Diverged
@@ -18,29 +18,29 @@ Trial = tuple[dict[str, Any], float, bool]  # the options, the criterion, and wh
 
 
 class Tuned(NamedTuple):
-    contender: Contender
+    configured: ConfiguredMethod
     trials: list[Trial]
     dropped: list[str]
     """A sentence for the candidates that could not be tried, if there are any."""
 
 
-def tune(source: Source, contender: Contender, seed: int) -> Tuned:
+def tune(source: Source, configured: ConfiguredMethod, seed: int) -> Tuned:
     """The best candidate for this seed, the first of any that tie, and how each one did.
 
     A candidate that its method refuses, as when the network is too narrow for it, is dropped. If
     all are, the method keeps the options that it would have without a grid.
     """
     host = None
-    if contender.host:
+    if configured.host:
         # The host is tuned for its own score, so `knn@duq` has the very network of `duq`.
-        host = tune(source, contender.host, seed)
-        contender = contender.model_copy(update={"host": host.contender})
-    if not contender.grid:
-        return host._replace(contender=contender) if host else Tuned(contender, [], [])
+        host = tune(source, configured.host, seed)
+        configured = configured.model_copy(update={"host": host.configured})
+    if not configured.grid:
+        return host._replace(configured=configured) if host else Tuned(configured, [], [])
     tried, refusals = [], []
-    for choice in contender.choices():
+    for choice in configured.choices():
         try:
-            tried.append((choice, _criterion(source, contender.choose(choice), seed)))
+            tried.append((choice, _criterion(source, configured.choose(choice), seed)))
         except Unmet:
             raise
         except BadInput:
@@ -50,13 +50,13 @@ def tune(source: Source, contender: Contender, seed: int) -> Tuned:
         which = "; ".join(refusals[:8]) + ("; …" if len(refusals) > 8 else "")
         rest = "" if tried else ", and so it keeps its default"
         dropped = [f"Its grid drops {which}, which it refuses on this network and data{rest}."]
-    tried = tried or [({}, _criterion(source, contender.choose({}), seed))]
+    tried = tried or [({}, _criterion(source, configured.choose({}), seed))]
     finite = [index for index, (_, value) in enumerate(tried) if not math.isnan(value)]
     if not finite:
         raise Diverged(f"The loss of all {len(tried)} candidates became NaN or infinite.")
     best = max(finite, key=lambda index: tried[index][1])
     trials = [(*each, index == best) for index, each in enumerate(tried)]
-    return Tuned(contender.choose(tried[best][0]), trials, dropped)
+    return Tuned(configured.choose(tried[best][0]), trials, dropped)
 
 
 def forget_trials(cache: Cache, methods: set[str]) -> None:
@@ -67,14 +67,14 @@ def forget_trials(cache: Cache, methods: set[str]) -> None:
             cache.remove("trials", folder.name)
 
 
-def _criterion(source: Source, candidate: Contender, seed: int) -> float:
+def _criterion(source: Source, candidate: ConfiguredMethod, seed: int) -> float:
     folds = source.folds
     sizes = [len(fold.prepared.splits["validation"]) for fold in folds]
     values = [_criterion_of_fold(fold, candidate, seed) for fold in folds]
     return fmean(values, sizes) if folds[1:] else values[0]
 
 
-def _criterion_of_fold(source: Source, candidate: Contender, seed: int) -> float:
+def _criterion_of_fold(source: Source, candidate: ConfiguredMethod, seed: int) -> float:
     splits = source.prepared.splits
     outside = splits["validation_ood"] if candidate.criterion == "auroc" else None
     try:

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from uqbench.data.readers.tables import some
+from uqbench.inputs.tables import some
 from uqbench.messages.errors import BadInput
 
 # In timm's order of preference: averaged weights are the ones that its trainer validates.

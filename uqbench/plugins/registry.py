@@ -45,15 +45,18 @@ class Registry:
         self.files = files
         self.methods: dict[str, type[Method]] = {}
         self.datasets: dict[str, type[Dataset]] = {}
+        self.replaced: dict[str, str] = {}
+        """By the name of a built-in, the file of the user's plugin that has taken its place."""
         self.broken: list[BrokenPlugin] = []
         self.from_files: list[str] = []
         """The methods of `files`."""
-        self.sources: dict[type, CodeHash] = {}
+        self.hashes: dict[type, CodeHash] = {}
         """Hashed at import, so that a later edit cannot be taken for the code that ran."""
         for group in GROUPS:
             for folder in importlib.import_module(group).__path__:
                 for file in sorted(Path(folder).glob("[!_.]*.py")):
                     self._add(file, partial(importlib.import_module, f"{group}.{file.stem}"))
+        for group in GROUPS:
             for entry in metadata.entry_points(group=group):
                 self._add(_file_of(entry.module), entry.load)
         for file in files:
@@ -70,7 +73,7 @@ class Registry:
         return [k.name for k in kinds if issubclass(k, PostHoc) and "training" not in k.needs]
 
     def code(self, name: str) -> str:
-        return self.sources[self.method(name)].code
+        return self.hashes[self.method(name)].code
 
     def missing(self, kind: str, name: str, valid: Iterable[str]) -> BadInput:
         for plugin in self.broken:
@@ -85,7 +88,7 @@ class Registry:
             found = _plugins_in(load())
             for plugin in found:
                 check_plugin(plugin)
-                self.sources[plugin] = module_source(sys.modules[plugin.__module__])
+                self.hashes[plugin] = module_source(sys.modules[plugin.__module__])
         except (Exception, SystemExit) as error:
             reason = f"{type(error).__name__}: {error}"
             self.broken.append(
@@ -97,7 +100,8 @@ class Registry:
         for plugin in found:
             table: dict = self.methods if issubclass(plugin, Method) else self.datasets
             other = table.setdefault(plugin.name.lower(), plugin)
-            if getattr(other, "gives_way", False) and other.__module__.startswith(GROUPS):
+            if is_built_in(other) and not is_built_in(plugin):
+                self.replaced[plugin.name.lower()] = Path(inspect.getfile(plugin)).name
                 other = table[plugin.name.lower()] = plugin
             if _place(other) != _place(plugin):
                 raise BadInput(
@@ -105,6 +109,10 @@ class Registry:
                     "Rename one."
                 )
         return [plugin.name for plugin in found if issubclass(plugin, Method)]
+
+
+def is_built_in(plugin: type) -> bool:
+    return plugin.__module__.rpartition(".")[0] in GROUPS
 
 
 def load_registry(files: Iterable[Path | str] = ()) -> Registry:

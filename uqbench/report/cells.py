@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from uqbench.evaluation.table import TIMES
 from uqbench.report.text import duration
 from uqbench.report.view import Measure, View
+from uqbench.statistics.table import TIMES
 
 MISSING = "–"
 MARK = "†"

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from uqbench.evaluation.metrics import accuracy_of_most_certain
 from uqbench.report.sheet import GREY, PanelSize, Sheet, in_groups, line, logarithmic
 from uqbench.report.styles import Style
 from uqbench.report.text import shortened
 from uqbench.report.view import View
+from uqbench.statistics.metrics import accuracy_of_most_certain
 
 REJECTED = np.linspace(0, 0.99, 199)
 _ROC_STEPS = np.linspace(0, 2, 301)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from uqbench.evaluation.threshold import choose_threshold, expected_share, rank
 from uqbench.report.cells import Cell, Column, Row, Table, number_cell
 from uqbench.report.text import counted, duration, listed
 from uqbench.report.view import ACCURACY, PREDICT_SECONDS, View
 from uqbench.runs.recommending import ACCURACY_SLACK, CLOSE, Estimate, Recommendation
+from uqbench.statistics.threshold import choose_threshold, expected_share, rank
 
 SHARES = (0.8, 0.9, 0.95, 0.98, 0.99)
 MOST_IN_MATRIX = 20  # classes

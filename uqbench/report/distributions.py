@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import entr
 
-from uqbench.evaluation.metrics import calibration_bins, threshold95
 from uqbench.report.sheet import GREY, PanelSize, Sheet, logarithmic
 from uqbench.report.styles import Style
 from uqbench.report.text import shortened
 from uqbench.report.view import Measure, View
+from uqbench.statistics.metrics import calibration_bins, threshold95
 
 _BINS = 48
 _FEWEST_IN_A_BIN = 10

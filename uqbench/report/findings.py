@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from uqbench.evaluation.statistics import MOST_SEEDS
 from uqbench.report.text import counted, duration, listed
 from uqbench.report.view import ACCURACY, PREDICT_SECONDS, TRAIN_SECONDS, Measure, View
 from uqbench.runs.record import Problem, RunRecord
+from uqbench.statistics.intervals import MOST_SEEDS
 
 _KINDS = {"skipped": "Skipped", "failed": "Failed", "chance": "At chance", "warning": "Warning"}
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from uqbench.store.files import digest, file_digest
 
-_SOURCES = ("report/*.py", "report/templates/*", "runs/*.py", "evaluation/*.py", "store/*.py")
+_SOURCES = ("report/*.py", "report/templates/*", "runs/*.py", "statistics/*.py", "store/*.py")
 
 
 @cache

@@ -4,12 +4,12 @@ import matplotlib
 import numpy as np
 import pandas as pd
 
-from uqbench.evaluation.metrics import placements
 from uqbench.report.confidence import confident_shares
 from uqbench.report.sheet import PanelSize, Sheet
 from uqbench.report.styles import Style
 from uqbench.report.text import shortened
 from uqbench.report.view import ACCURACY, Measure, View
+from uqbench.statistics.metrics import placements
 
 MAP_SEEDS = 5
 _SHARES = (0.5, 0.8, 0.95, 0.99, 1.0)

@@ -1,10 +1,10 @@
 """Figures with one marker per method: AUROC with its seeds, and quality against cost."""
 
-from uqbench.evaluation.table import MEAN
 from uqbench.report.sheet import GREY, PanelSize, Sheet, logarithmic
 from uqbench.report.styles import Style
 from uqbench.report.text import shortened
 from uqbench.report.view import PREDICT_SECONDS, TRAIN_SECONDS, Measure, View
+from uqbench.statistics.table import MEAN
 
 _CHARACTER = 0.066
 """The width of one in a tick's label, in inches."""

@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
-from uqbench.evaluation.table import GROUPS, METRICS, TIMES
 from uqbench.messages.errors import BadInput, unknown
 from uqbench.messages.validation import AnyCase, Settings
 from uqbench.report.cells import Cell, Column, Row, Table, explained, number_cell
@@ -18,6 +17,7 @@ from uqbench.report.departures import departures_of
 from uqbench.report.formats import csv_of_table, frame_of_table, latex_of_table, markdown_of_table
 from uqbench.report.view import Measure, View
 from uqbench.runs.run import Run
+from uqbench.statistics.table import GROUPS, METRICS, TIMES
 from uqbench.store.files import write_bytes
 
 FORMATS = (".tex", ".md", ".csv")

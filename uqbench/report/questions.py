@@ -1,11 +1,11 @@
 """The table that opens a report: for each question that the run asked, who could be the best."""
 
-from uqbench.evaluation.table import MEAN, METRICS
 from uqbench.report.cells import Cell, Column, Row, Table
 from uqbench.report.findings import measure_name
 from uqbench.report.text import listed
 from uqbench.report.view import Measure, View
 from uqbench.runs.shift import ALL_SHIFTED, HEADLINE, shift_means
+from uqbench.statistics.table import MEAN, METRICS
 
 MOST_NAMED = 5
 

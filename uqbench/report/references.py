@@ -1,10 +1,10 @@
 """The table of a suite's reference figures, beside the run's own."""
 
-from uqbench.evaluation.table import GROUPS
 from uqbench.report.cells import Cell, Column, Row, Table, explained, mean_cell, number_cell
 from uqbench.report.text import listed, signed
 from uqbench.report.view import Measure, View
 from uqbench.runs.analysis import sets_of
+from uqbench.statistics.table import GROUPS
 
 
 def reference_table(view: View) -> Table:

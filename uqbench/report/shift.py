@@ -1,6 +1,5 @@
 """The tables and the figure of shifted data."""
 
-from uqbench.evaluation.table import METRICS
 from uqbench.report.cells import Cell, Column, Row, Table, estimate_cell, explained, mean_cell
 from uqbench.report.sheet import PanelSize, Sheet, in_groups, line
 from uqbench.report.styles import Style
@@ -8,6 +7,7 @@ from uqbench.report.text import shortened
 from uqbench.report.view import Measure, View
 from uqbench.runs.record import ShiftRecord
 from uqbench.runs.shift import conditions, shift_leaders, shift_means
+from uqbench.statistics.table import METRICS
 
 SHOWN = ("accuracy", "nll", "ece", "error_auroc", "coverage", "set_size")
 CLEAN = "ID test set"

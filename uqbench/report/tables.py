@@ -5,7 +5,6 @@ import math
 from dataclasses import replace
 from itertools import groupby
 
-from uqbench.evaluation.table import GROUPS, MEAN, of_sets
 from uqbench.report import deployment
 from uqbench.report.cells import (
     MISSING,
@@ -25,6 +24,7 @@ from uqbench.report.text import listed, settings, signed
 from uqbench.report.view import Measure, View
 from uqbench.runs.analysis import sets_of
 from uqbench.runs.record import IMPORTED
+from uqbench.statistics.table import GROUPS, MEAN, of_sets
 
 _KEY = "Each figure has its 95% interval, and is bold if the method could be the best."
 

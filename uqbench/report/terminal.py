@@ -9,7 +9,6 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from uqbench.evaluation.table import METRICS
 from uqbench.report.cells import Cell, Column, Table
 from uqbench.report.departures import marked
 from uqbench.report.deployment import advice
@@ -19,6 +18,7 @@ from uqbench.report.tables import detection, main_table
 from uqbench.report.text import printable
 from uqbench.report.view import View
 from uqbench.runs.run import Run
+from uqbench.statistics.table import METRICS
 
 _PLAIN = str.maketrans({"–": "-", "−": "-", "×": "x", "↑": "", "↓": ""})
 _KEY = "Under each number: its 95% interval. *: could be the best."

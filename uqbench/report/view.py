@@ -5,13 +5,13 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from uqbench.evaluation.table import MEAN, METRICS, TIMES, Metric
 from uqbench.report.styles import CURVES_PER_PANEL
 from uqbench.report.text import counted
 from uqbench.runs.analysis import averaged_sets, sets_of
 from uqbench.runs.recommending import Recommendation, recommend
 from uqbench.runs.run import Run
 from uqbench.runs.scores import Scores, unranked
+from uqbench.statistics.table import MEAN, METRICS, TIMES, Metric
 
 
 @dataclass(frozen=True)

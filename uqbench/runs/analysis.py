@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from uqbench.evaluation.leaders import could_be_best
-from uqbench.evaluation.statistics import Measurement, Sampling, compare, interval, paired_variances
-from uqbench.evaluation.table import GROUPS, MEAN, METRICS, Columns, Metric, Role, of_sets
 from uqbench.runs.record import BenchmarkRecord
 from uqbench.runs.scores import Scores
 from uqbench.runs.shift import ALL_SHIFTED, HEADLINE, shift_leaders, shift_means
+from uqbench.statistics.intervals import Measurement, Sampling, compare, interval, paired_variances
+from uqbench.statistics.leaders import could_be_best
+from uqbench.statistics.table import GROUPS, MEAN, METRICS, Columns, Metric, Role, of_sets
 
 INTERVAL_COLUMNS = ["benchmark", "method", "ood", "metric", "mean", "low", "high"]
 COMPARISON_COLUMNS = [

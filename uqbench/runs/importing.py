@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from uqbench.data.labels import class_key
-from uqbench.data.readers.tables import numbers, read_table, some
+from uqbench.inputs.labels import class_key
+from uqbench.inputs.tables import numbers, read_table, some
 from uqbench.messages.errors import BadInput, unknown
 from uqbench.runs.record import (
     IMPORTED,

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from uqbench.evaluation.table import TIMES
 from uqbench.messages.errors import BadInput
 from uqbench.runs.classifiers import with_common_seeds
 from uqbench.runs.record import IMPORTED, BenchmarkRecord, MethodRecord, Problem, RunRecord
 from uqbench.runs.run import COLUMNS, JOB, Run, stacked
+from uqbench.statistics.table import TIMES
 
 Job = tuple[str, str, int]
 """Benchmark, method and seed."""

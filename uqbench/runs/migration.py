@@ -6,10 +6,10 @@ from pathlib import PureWindowsPath
 
 import pandas as pd
 
-from uqbench.evaluation.table import METRICS
 from uqbench.runs.record import FORMAT_VERSION, UNHASHED, RunRecord
 from uqbench.runs.results import job_results
 from uqbench.runs.run import COLUMNS, JOB, Run, stacked
+from uqbench.statistics.table import METRICS
 
 
 def migrate_record(record: RunRecord) -> None:

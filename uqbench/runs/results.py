@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from uqbench.evaluation.table import LOSSES, METRICS, PARTS, Columns, Role, of_sets
+from uqbench.statistics.table import LOSSES, METRICS, PARTS, Columns, Role, of_sets
 
 NO_PREDICTION = -1
 """The `prediction` of imported scores that came without one."""

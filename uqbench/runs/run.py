@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from uqbench.evaluation.shift import SHIFT_FIELDS
-from uqbench.evaluation.table import LOSSES, MEAN, PARTS
 from uqbench.runs.analysis import (
     COMPARISON_COLUMNS,
     INTERVAL_COLUMNS,
@@ -15,6 +13,8 @@ from uqbench.runs.analysis import (
 )
 from uqbench.runs.record import RunRecord
 from uqbench.runs.scores import Scores, scores_of, unranked
+from uqbench.statistics.shift import SHIFT_FIELDS
+from uqbench.statistics.table import LOSSES, MEAN, PARTS
 
 JOB = ["benchmark", "method", "seed"]
 

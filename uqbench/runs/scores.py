@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from uqbench.evaluation.table import PARTS
 from uqbench.messages.errors import BadInput
 from uqbench.runs.record import BenchmarkRecord, RunRecord
 from uqbench.runs.results import id_columns
+from uqbench.statistics.table import PARTS
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from uqbench.evaluation.leaders import could_be_best
-from uqbench.evaluation.statistics import bounds
-from uqbench.evaluation.table import METRICS
 from uqbench.runs.record import BenchmarkRecord, ShiftRecord
+from uqbench.statistics.intervals import bounds
+from uqbench.statistics.leaders import could_be_best
+from uqbench.statistics.table import METRICS
 
 SHIFT_COLUMNS = ["benchmark", "method", "seed", "dataset", "severity", "metric", "value"]
 HEADLINE = "nll"

@@ -12,8 +12,8 @@ images' conversion, the batches or the loop. tests/training/test_versions.py not
 
 _LIBRARIES = [metadata.version(name) for name in ("torch", "torchvision")]
 _SCORING_CODE = (
-    "data/*.py", "evaluation/*.py", "fast/*.py", "interface/*.py", "jobs/**/*.py",
-    "networks/*.py", "store/tensors.py", "training/*.py",
+    "inputs/**/*.py", "statistics/*.py", "sources/*.py", "fast/*.py", "interface/*.py",
+    "jobs/*.py", "networks/*.py", "store/tensors.py", "training/*.py",
 )  # fmt: skip
 
 TRAINING = digest(TRAINING_VERSION, _LIBRARIES)

@@ -1,0 +1,31 @@
+"""Detectors that each release exported, one for each of its methods, with their scores."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from uqbench import load_detector
+from uqbench.detector.export import RELEASED
+
+STORED = Path(__file__).parent / "format-1-methods"
+DETECTORS = sorted(path.parent for path in STORED.parent.glob("*-methods/*/detector.json"))
+
+
+@pytest.mark.parametrize("folder", DETECTORS, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_stored_detector_keeps_its_scores(folder):
+    detector = load_detector(folder, plugins=[*folder.parent.glob("*.py")], device="cpu")
+    inputs = folder.parent / ("images.npz" if folder.name.endswith("images") else "features.csv")
+    expected = pd.read_csv(folder / "expected.csv", dtype={"prediction": str})
+    found = detector.predict(inputs)[expected.columns]
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-4, atol=1e-5)
+
+
+def test_export_trusts_the_released_code_that_a_stored_detector_vouches_for():
+    releases = {}
+    for folder in DETECTORS:
+        hashes = json.loads((folder / "detector.json").read_text())["code"]["built_in"]
+        releases.setdefault(folder.parent.name, {}).update(hashes)
+    del releases["format-1-methods"]  # whose cache is no longer read
+    assert json.loads(RELEASED.read_text()) == releases

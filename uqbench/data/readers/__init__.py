@@ -1,1 +1,0 @@
-"""Readers for the folders, tables and archives that users bring."""

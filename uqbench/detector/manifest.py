@@ -1,0 +1,96 @@
+"""`detector.json`: all that an exported detector holds besides its weights."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, FiniteFloat, StringConstraints, ValidationError
+
+from uqbench.inputs.images.frames import FrameLimits
+from uqbench.interface.preprocessing import Preprocessing
+from uqbench.messages.errors import BadInput
+from uqbench.networks.heads import Anatomy
+
+FORMAT_VERSION = 2  # which adds only fields with defaults, so format 1 reads as it is
+MANIFEST, GRAPH = "detector.json", "detector.onnx"
+
+WeightsName = Annotated[str, StringConstraints(pattern=r"^[a-z]+-[0-9a-f]{16}\.safetensors$")]
+"""Ends in the start of the file's SHA-256, so weights of another export cannot pass for these."""
+
+
+class Code(BaseModel):
+    """The code that the detector needs and does not hold."""
+
+    built_in: dict[str, str]
+    """The source hash of each built-in method that it uses."""
+    plugins: list[str]
+    """The names of the other methods."""
+    files: list[str]
+    """The names of the plugin files that the run was given."""
+    source: str | None
+    """The method's source hash in the run, which plugins must reproduce unless it is null."""
+    network: str | None = None
+    """Likewise for a network that comes from the user's file."""
+
+
+class GivenClassifier(BaseModel):
+    """A classifier that the detector's caller keeps."""
+
+    weights: str | None
+    """A hash of the module's. None if the detector takes outputs, and needs no module."""
+    anatomy: Anatomy | None
+    shape: tuple[int, ...]
+    """Of one input, or empty if an input is not one tensor."""
+    probabilities: bool = False
+    """Whether the outputs that it takes hold probabilities in place of logits."""
+    stored: bool
+    """Whether the detector holds weights of its own for it: a head, or what fitting changed."""
+
+
+class DetectorRecord(BaseModel):
+    """All that is known of a detector before its files are written."""
+
+    format: int = FORMAT_VERSION
+    method: str
+    benchmark: str
+    seed: int
+    backbone: str
+    classes: list[str]
+    columns: list[str] | None
+    """The names of the features, if a table gave them."""
+    preprocessing: Preprocessing | None
+    classifier: GivenClassifier | None = None
+    """Set, in place of `preprocessing`, by `uqbench.fit`."""
+    keep: float
+    threshold: FiniteFloat
+    """An input is accepted if its uncertainty is at most this."""
+    frame_limits: FrameLimits | None = None
+    """If set, an image that is under one of these is rejected whatever its uncertainty."""
+    code: Code
+    versions: dict[str, str]
+
+
+class Manifest(DetectorRecord):
+    weights: WeightsName
+    encoder: WeightsName | None
+    """The weights of a frozen backbone."""
+    onnx: str | None = None
+    """The SHA-256 of the `detector.onnx` that was written with it."""
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise BadInput(f"{folder} has no {MANIFEST}. Make a detector with `uqbench export`.")
+    try:
+        content = json.loads(path.read_text("utf-8-sig"))
+        version = content.get("format") if isinstance(content, dict) else None
+        if version in range(1, FORMAT_VERSION + 1):
+            return Manifest.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise BadInput(f"{path} is damaged at {where}: {first['msg']}.") from error
+    except (OSError, ValueError) as error:
+        raise BadInput(f"Cannot read {path}: {error}.") from error
+    raise BadInput(f"{path} has format {version}, and this uqbench reads up to {FORMAT_VERSION}.")

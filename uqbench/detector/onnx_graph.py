@@ -1,0 +1,179 @@
+"""A detector as one ONNX graph, from preprocessed inputs to decisions.
+
+The graph is recorded on a single input, and loops over the batch. No score may depend on the rest
+of its batch anyway, and so a method's code need not be written for a symbolic batch size.
+"""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnx import helper
+from onnxscript import ir
+from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+from torch import Tensor
+
+from uqbench.detector.decision import Decision
+from uqbench.detector.detector import Detector
+from uqbench.detector.tracing import Untraceable, traced
+from uqbench.inputs.images.conversion import conform
+from uqbench.inputs.images.dead_frames import dead_frames, scene
+from uqbench.inputs.images.frames import frame_statistics
+from uqbench.interface.method import Query
+from uqbench.messages.errors import BadInput
+
+INPUT, OUTPUTS = "inputs", ("prediction", "confidence", "uncertainty", "accepted")
+OPSET = 20
+BATCH_SIZES = (1, 3, 12)
+TOLERANCE = 1e-3
+"""Relative. The runtimes round float32 differently, and whitening magnifies that."""
+
+
+def onnx_graph(detector: Detector) -> tuple[bytes, float]:
+    """The checked graph, and the largest relative difference of its uncertainty from PyTorch's."""
+    stored = _probes(detector)
+    inputs = detector._normalise(torch.from_numpy(stored)).contiguous()
+    expected = detector._decide([("", each) for each in stored])
+    try:
+        graph = _converted(traced(partial(_decide, detector), inputs[:1]), inputs[:1])
+        return graph, _difference(graph, inputs.numpy(), expected, detector)
+    except MemoryError:
+        raise
+    except Exception as error:  # A plugin may do anything, and three libraries have their errors.
+        raise BadInput(
+            f"{detector._about.method} cannot be written as ONNX: {_cause(error)}. Choose another "
+            "method, or export this one without --onnx."
+        ) from error
+
+
+def _decide(detector: Detector, inputs: Tensor) -> tuple[Tensor, ...]:
+    """`Detector._decide`, in tensors alone."""
+    method, encoder = detector._method, detector._encoder
+    encoded = inputs if encoder is None else encoder(inputs.clone())
+    answer = method.predict(Query(encoded.clone, lambda at: method.models[at](encoded.clone())))
+    logs, uncertainty = answer.log_probabilities.double(), answer.uncertainty.double()
+    confidence = logs.amax(dim=1).exp() if answer.confidence is None else answer.confidence
+    accepted = uncertainty <= torch.tensor(detector.threshold, dtype=torch.float64)
+    accepted = accepted & uncertainty.isfinite() & ~logs.isnan().any(dim=1)
+    limits, geometry = detector._about.frame_limits, detector._preprocessing.geometry
+    if limits and geometry:
+        scale = detector._normalise
+        pixels = (inputs * scale.deviation[:, None, None] + scale.mean[:, None, None]).round()
+        accepted = accepted & ~limits.under(frame_statistics(pixels, geometry)).any(dim=1)
+    return logs.argmax(dim=1), confidence.double().clamp_max(1), uncertainty, accepted
+
+
+class _Row(torch.nn.Module):
+    """One input without its batch axis, to four scalars."""
+
+    def __init__(self, recorded: torch.nn.Module) -> None:
+        super().__init__()
+        self.recorded = recorded
+
+    def forward(self, row: Tensor) -> tuple[Tensor, ...]:
+        prediction, confidence, uncertainty, accepted, on_course = self.recorded(row[None])
+        # An input that needs a branch which was not recorded gets no score, and not a wrong one.
+        scores = (torch.where(on_course, each, torch.nan) for each in (confidence, uncertainty))
+        return tuple(each[0] for each in (prediction, *scores, accepted & on_course))
+
+
+def _converted(recorded: torch.nn.Module, example: Tensor) -> bytes:
+    with _quiet():
+        program = torch.onnx.export(
+            torch.export.export(_Row(recorded).eval(), (example[0],)),
+            opset_version=OPSET,
+            optimize=False,  # It takes a tiny addend for 0, and the runtime optimises anyway.
+            verbose=False,
+        )
+    assert program is not None
+    # The metadata has stack traces, with the paths of the machine that exported it.
+    model = ir.to_proto(ClearMetadataAndDocStringPass()(program.model).model)
+    body = model.graph
+
+    def batched(name: str, row: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+        kind = row.type.tensor_type
+        shape = ["batch", *(side.dim_value for side in kind.shape.dim)]
+        return helper.make_tensor_value_info(name, kind.elem_type, shape)
+
+    # The weights go outside the loop, where onnxruntime keeps one copy fewer of them.
+    weights = list(body.initializer)
+    del body.initializer[:], body.value_info[:]
+    loop = helper.make_node("Scan", [INPUT], OUTPUTS, body=body, num_scan_inputs=1)
+    ends = [batched(INPUT, body.input[0])], list(map(batched, OUTPUTS, body.output))
+    model.graph.CopyFrom(helper.make_graph([loop], "detector", *ends, weights))
+    return model.SerializeToString()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter's warnings are about its own insides."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def _probes(detector: Detector) -> np.ndarray:
+    """Inputs to compare on, before normalisation. Export has none of the data."""
+    preprocessing, random = detector._preprocessing, np.random.default_rng(0)
+    if (geometry := preprocessing.geometry) is None:
+        spreads = np.geomspace(0.3, 3, sum(BATCH_SIZES))[:, None] * preprocessing.deviation
+        return random.normal(preprocessing.mean, spreads).astype(np.float32)
+    dead = [frames[-1] for frames in dead_frames(geometry.height, geometry.width).values()]
+    live = [scene((320, 240), random) for _ in range(sum(BATCH_SIZES) - len(dead))]
+    return np.stack([conform(image, geometry) for image in live + dead])
+
+
+def _difference(
+    graph: bytes, inputs: np.ndarray, expected: list[Decision], detector: Detector
+) -> float:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    batches = np.split(inputs, np.cumsum(BATCH_SIZES)[:-1])
+    parts = [session.run(OUTPUTS, {INPUT: batch}) for batch in batches]
+    found = zip(*map(np.concatenate, zip(*parts, strict=True)), strict=True)
+    scores = [abs(row.uncertainty) for row in expected if not row.error]
+    if not scores:
+        raise Untraceable(f"it gives no score to check against. {expected[0].error}")
+    # A score near 0 may be the difference of two large terms.
+    floor, largest = max(float(np.median(scores)), 0.01), 0.0
+    for row, (index, confidence, uncertainty, accepted) in zip(expected, found, strict=True):
+        if row.error:
+            continue
+        if np.isnan(uncertainty):
+            raise Untraceable("its graph gives NaN, as when an `if` depends on a tensor's values")
+        scale = max(abs(row.uncertainty), floor)
+        difference = abs(uncertainty - row.uncertainty) / scale
+        borderline = abs(row.uncertainty - detector.threshold) <= difference * scale * 1.01
+        agree = {
+            "uncertainty": difference <= TOLERANCE,
+            "confidence": abs(confidence - row.confidence) <= TOLERANCE,
+            # Classes may tie, but not once one of them has over half of the probability.
+            "prediction": detector.classes[index] == row.prediction or row.confidence < 0.501,
+            "accepted": accepted == row.accepted or borderline,
+        }
+        for name in (name for name in agree if not agree[name]):
+            raise Untraceable(
+                f"its graph's `{name}` differs from PyTorch's, as when a score is computed with "
+                "NumPy or depends on the other inputs of its batch"
+            )
+        largest = max(largest, difference)
+    return largest
+
+
+def _cause(error: BaseException) -> str:
+    """The first line of the innermost error, which names the operator at fault."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")

@@ -1,0 +1,60 @@
+"""Inputs that occur in two places, where that would flatter a result."""
+
+from itertools import combinations
+
+from uqbench.inputs.subset import Subset
+from uqbench.messages.errors import BadInput
+
+
+def _shared(first: Subset, second: Subset) -> list[tuple[str, str]]:
+    """The ids of identical inputs, one pair for each that `second` holds."""
+    seen = dict(zip(first.row_hashes, first.ids, strict=True))
+    pairs = zip(second.row_hashes, second.ids, strict=True)
+    return [(seen[content], name) for content, name in pairs if content in seen]
+
+
+def duplicates(splits: dict[str, Subset], ood: dict[str, Subset]) -> list[str]:
+    """One sentence for each two splits that hold identical inputs."""
+    places = {
+        f"the {name} split": splits[name]
+        for name in ("train", "validation", "test")
+        if name in splits
+    }
+    places |= {f"the OoD set {name}": subset for name, subset in ood.items()}
+    sentences = []
+    for (one, first), (other, second) in combinations(places.items(), 2):
+        if pairs := _shared(first, second):
+            examples = "; ".join(f"{a} and {b}" for a, b in pairs[:3])
+            sentences.append(
+                f"{len(pairs)} of {len(second)} inputs in {other} are identical to inputs in "
+                f"{one}: {examples}{'; …' if len(pairs) > 3 else ''}."
+            )
+    return sentences
+
+
+def is_tuning_set(test: Subset, tuning: Subset, registered: set[str]) -> bool:
+    """By its name, or by a good part of its content."""
+    same = _same_origin(tuning, test, registered)
+    return same or len(_shared(tuning, test)) > 0.01 * min(len(tuning), len(test))
+
+
+def refuse_auxiliary(auxiliary: Subset, tests: list[Subset], registered: set[str]) -> None:
+    for subset in tests:
+        if _same_origin(auxiliary, subset, registered):
+            raise BadInput(f"{auxiliary.name} cannot be both auxiliary data and a test set.")
+        if pairs := _shared(auxiliary, subset):
+            raise BadInput(
+                f"The auxiliary data {auxiliary.name} overlaps the test set {subset.name} in "
+                f"{len(pairs)} inputs, such as {pairs[0][0]} and {pairs[0][1]}."
+            )
+
+
+def _same_origin(outside: Subset, test: Subset, registered: set[str]) -> bool:
+    """Of the data sets that were opened by name. Paths can share a name by chance.
+
+    Two splits with no class in common count as two data sets.
+    """
+    if outside.name not in registered or outside.name != test.name.partition(":")[0]:
+        return False
+    first, second = outside.data.labels, test.data.labels
+    return first is None or second is None or not set(first.tolist()).isdisjoint(second.tolist())

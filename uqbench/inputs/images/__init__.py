@@ -1,0 +1,1 @@
+"""Images: files and arrays of any size and colour mode."""

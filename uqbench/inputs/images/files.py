@@ -1,0 +1,128 @@
+"""A list of image files as a source."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median_low
+
+import numpy as np
+from PIL import Image
+
+from uqbench.inputs.decoded import Loaded, in_parallel, stored_images
+from uqbench.inputs.images import conversion, levels, tiffs
+from uqbench.inputs.images.streamed import StreamedImages
+from uqbench.inputs.reader import SAMPLED_VALUES, Catalogue, Reader, Reading, Survey
+from uqbench.interface.preprocessing import Geometry
+from uqbench.messages.errors import BadInput
+from uqbench.store.cache import stamp
+from uqbench.store.files import digest
+
+_SAMPLED_HEADERS = 256
+
+
+def pixels_or_reason(path: Path, geometry: Geometry) -> np.ndarray | str:
+    try:
+        return conversion.read_image(path, geometry)
+    except conversion.UnreadableImage as error:
+        return str(error)
+
+
+def _upright_shape(image: Image.Image) -> tuple[int, ...]:
+    width, height = image.size
+    # A PNG must be decoded to find its EXIF, and a TIFF's size is upright already.
+    if "exif" in image.info and 4 < conversion.orientation(image) <= 8:
+        width, height = height, width
+    return height, width, 1 if image.mode in conversion.GREY_MODES else 3
+
+
+def _unread_parts(image: Image.Image) -> str | None:
+    if not (tags := tiffs.tags_of(image)) or tiffs.why_misread(image):
+        return None
+    if (bands := tiffs.bands(tags)) > len(image.getbands()):
+        return f"{bands} bands, of which only the first {len(image.getbands())} are read"
+    several = getattr(image, "is_animated", False)
+    return "several pages, of which only the first is read" if several else None
+
+
+def _spread(image: Image.Image) -> levels.Spread | None:
+    """This decodes the image only if it is not 8-bit."""
+    deep_colour = conversion.is_deep_colour(image)
+    if tiffs.why_misread(image):
+        return None
+    if deep_colour:
+        spread = levels.spread_of(np.asarray(image)[..., :3] * np.uint16(257), 65535)
+        return spread and spread._replace(scalable=False)
+    deep = conversion.deep_values(image)
+    return deep and levels.spread_of(*deep)
+
+
+class ImageFiles(Reader):
+    noun = "images"
+
+    def __init__(
+        self,
+        reading: Reading,
+        catalogue: Catalogue,
+        files: list[Path],
+        notes: Sequence[str],
+        name: str | None = None,
+    ) -> None:
+        super().__init__(reading, catalogue, notes, name)
+        self.files = files
+        self._survey: Survey | None = None
+        self._refusal = ""
+
+    def native_shape(self) -> tuple[int, ...]:
+        if not (shapes := self.survey().shapes):
+            raise BadInput(
+                f"No image of {self.reading.path} can be read. For example, {self._refusal}."
+            )
+        heights, widths, channels = zip(*shapes, strict=True)
+        return median_low(heights), median_low(widths), max(channels)
+
+    def survey(self) -> Survey:
+        if self._survey is not None:
+            return self._survey
+        found = Survey()
+        unread: dict[str, str] = {}
+        # Test images must have no say in the preprocessing.
+        for position in np.random.default_rng(0).permutation(self._members[self.splits[0]]):
+            try:
+                with conversion.opened(self.files[position]) as image:
+                    found.shapes.append(_upright_shape(image))
+                    if kind := _unread_parts(image):
+                        unread.setdefault(kind, self.ids[position])
+                    if len(found.spreads) < SAMPLED_VALUES and (spread := _spread(image)):
+                        found.spreads.append(spread)
+            except conversion.UnreadableImage as error:
+                self._refusal = f"{self.ids[position]}: {error}"
+            if len(found.shapes) == _SAMPLED_HEADERS:
+                break
+        found.left_out.extend(
+            f"{self.name} has TIFFs such as {example} with {kind}."
+            for kind, example in unread.items()
+        )
+        self._survey = found
+        return found
+
+    def stream(self, geometry: Geometry | None) -> Iterator[np.ndarray | str]:
+        read = partial(pixels_or_reason, geometry=self._require_images(geometry))
+        return in_parallel(read, self.files, f"Reading {self.name}")
+
+    def _load(self, split: str, members: list[int], geometry: Geometry | None) -> Loaded:
+        geometry = self._require_images(geometry)
+        files = [self.files[position] for position in members]
+        read = partial(pixels_or_reason, geometry=geometry)
+        place = str(self.reading.path.resolve())
+        stamps = [*map(stamp, files)]
+        self._stamps |= zip(files, stamps, strict=True)
+        return stored_images(
+            key=digest(place, self.name, self.reading.labelled, split, geometry.model_dump()),
+            version=digest(
+                conversion.conversion_digest(), [self.ids[at] for at in members], stamps
+            ),
+            shape=(len(files), geometry.height, geometry.width, geometry.channels),
+            rows=in_parallel(read, files, f"Decoding {self.name} ({split})"),
+            still_fails=lambda position: isinstance(read(files[position]), str),
+            again=lambda kept, hashes: StreamedImages([files[at] for at in kept], hashes, geometry),
+        )

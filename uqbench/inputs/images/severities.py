@@ -1,0 +1,45 @@
+"""CIFAR-10-C's layout: an .npy file for each kind, with five severities, and `labels.npy`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from uqbench.inputs.images.corruptions import SEVERITIES
+from uqbench.interface.dataset import Data
+from uqbench.messages.errors import BadInput
+
+LABELS = "labels.npy"
+
+
+def has_severities(path: Path) -> bool:
+    return path.suffix.lower() == ".npy" or (path / LABELS).is_file()
+
+
+def read_severities(path: Path) -> Iterator[tuple[str, int, Data]]:
+    """Of the folder, or of one file in it: each kind and severity, with its images mapped."""
+    folder = path if path.is_dir() else path.parent
+    files = sorted(folder.glob("[!.]*.npy")) if path.is_dir() else [path]
+    if not (files := [file for file in files if file.name != LABELS]):
+        raise BadInput(f"{path} holds no images, only their labels.")
+    labels = np.array(_mapped(folder / LABELS))
+    for file in files:
+        images = _mapped(file)
+        count, rest = divmod(len(images), len(SEVERITIES))
+        if images.ndim < 3 or rest or len(labels) not in (count, len(images)):
+            raise BadInput(
+                f"{file} has the shape {images.shape}, beside {len(labels):,} labels. It must hold "
+                "five copies of the images, from the mildest to the most severe."
+            )
+        for severity in SEVERITIES:
+            rows = slice((severity - 1) * count, severity * count)
+            data = Data(images[rows], labels if len(labels) == count else labels[rows])
+            data.check(str(file))
+            yield file.stem, severity, data
+
+
+def _mapped(file: Path) -> np.ndarray:
+    try:
+        return np.atleast_1d(np.lib.format.open_memmap(file, "r"))
+    except (OSError, ValueError) as error:
+        raise BadInput(f"{file} cannot be read as an array: {error}") from error

@@ -1,0 +1,1 @@
+"""A classifier's features and logits, from any framework."""

@@ -1,0 +1,1 @@
+"""Rows of a table, or any other vectors of features."""

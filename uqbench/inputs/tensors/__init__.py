@@ -1,0 +1,1 @@
+"""Tensors that a Python caller has preprocessed for a model."""

@@ -1,0 +1,106 @@
+"""Networks whose weights, and outputs on each subset, are made once and kept in the cache."""
+
+import time
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.experiment.prepared import Prepared
+from uqbench.inputs.subset import Subset
+from uqbench.interface.method import Method
+from uqbench.interface.model import Model, Outputs
+from uqbench.interface.split import Split
+from uqbench.networks.architecture import Architecture
+from uqbench.plugins.registry import Registry
+from uqbench.plugins.saved import trained_model
+from uqbench.sources.passes import read_outputs, write_outputs
+from uqbench.sources.source import Network, Source
+from uqbench.store.cache import Cache, Entry
+from uqbench.store.files import digest
+from uqbench.store.tensors import load_state, state_digest
+from uqbench.training import versions
+from uqbench.training.devices import scoring_device, synchronize
+from uqbench.training.inference import evaluating, passing
+
+WEIGHTS = "weights.safetensors"
+
+
+class StoredNetworks(Source):
+    architecture: Architecture
+
+    def __init__(
+        self, prepared: Prepared, registry: Registry, cache: Cache, device: torch.device
+    ) -> None:
+        super().__init__(prepared, registry, cache, device)
+        shape, classes = prepared.preprocessing.shape, len(prepared.classes)
+        self.architecture = prepared.network.architecture(shape, classes)
+        # Built once, so that a wrong size or missing weights are found before any training.
+        with torch.random.fork_rng(devices=[]):
+            backbone = self.architecture.network(prepared.network.pretrained)
+        self.width = backbone.width
+        pretrained = dict(backbone.state_dict()) if prepared.network.pretrained else None
+        self._start = [self.architecture.code(), state_digest(pretrained)]
+        self._splits: dict[tuple[str, torch.device], Split] = {}
+
+    @cached_property
+    def identity(self) -> str:
+        """All that decides what the network makes of an input before any training."""
+        return digest(
+            versions.TRAINING,
+            self.prepared.preprocessing.model_dump(exclude_defaults=True),
+            self.architecture.model_dump(exclude={"classes", "source"}, exclude_defaults=True),
+            self._start,
+            self.device.type,
+        )
+
+    def split(self, subset: Subset, device: torch.device | None = None) -> Split:
+        device = device or self.device
+        if (subset.digest, device) not in self._splits:
+            self._splits[subset.digest, device] = self._split(subset, device)
+        return self._splits[subset.digest, device]
+
+    def _split(self, subset: Subset, device: torch.device) -> Split:
+        preprocessing = self.prepared.preprocessing
+        return Split(subset.data.inputs, subset.rows, subset.labels, preprocessing, device)
+
+    def describe(self) -> dict[str, Any]:
+        preprocessing = self.prepared.preprocessing.model_dump(mode="json")
+        return {"backbone": self.architecture.name, "preprocessing": preprocessing}
+
+    def _network(self, entry: Entry, configured: ConfiguredMethod) -> Network:
+        device, stored = scoring_device(self.device), {entry.folder.name: entry.files[WEIGHTS]}
+
+        def model(builder: Method) -> Model:
+            weights = load_state(entry.folder / WEIGHTS)
+            return trained_model(builder, self.architecture, weights, device)
+
+        def outputs(subset: Subset) -> tuple[Outputs, float]:
+            # Not the method's own copy, which it is free to change: others read this pass.
+            builder = configured.trained.create(self.registry)
+            return self._pass(stored, subset, lambda: (model(builder), self.split(subset, device)))
+
+        return Network(model, outputs, stored)
+
+    def _pass(
+        self, weights: dict[str, str], subset: Subset, load: Callable[[], tuple[Model, Split]]
+    ) -> tuple[Outputs, float]:
+        title = f"{self.prepared.name}: a pass over {len(subset)} inputs of {subset.name}"
+
+        def build(folder: Path) -> dict[str, Any]:
+            model, split = load()
+            # Untimed, since a process's first batch also loads and chooses kernels.
+            with evaluating(model):
+                next(split._in_batches(lambda rows: model(split._run(rows)[0])))
+            synchronize(split.device)
+            started = time.perf_counter()
+            with passing(model, split, title) as batches:
+                layouts = write_outputs(folder, batches, len(split))
+            return {"title": title, "seconds": time.perf_counter() - started, **layouts}
+
+        key = digest(versions.SCORING, self.identity, weights, subset.digest)
+        entry = self.cache.obtain("outputs", key, build)
+        return read_outputs(entry), entry.info["seconds"]

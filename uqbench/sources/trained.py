@@ -1,0 +1,146 @@
+"""Networks that uqbench trains."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from uqbench.experiment.choosing import choose_recipe
+from uqbench.experiment.configured import PLAIN, ConfiguredMethod
+from uqbench.inputs.subset import Subset
+from uqbench.interface.method import Method
+from uqbench.interface.model import Classifier, Model
+from uqbench.plugins.reach import reach_of
+from uqbench.sources.source import Network
+from uqbench.sources.stored import WEIGHTS, StoredNetworks
+from uqbench.store.cache import CHECKPOINT, Entry
+from uqbench.store.files import digest
+from uqbench.store.tensors import load_state, save_state
+from uqbench.training.loop import History, Trainer
+from uqbench.training.randomness import derive_seed, seed_everything
+from uqbench.training.recipe import Recipe
+
+FINE_TUNED = (
+    "The whole pretrained backbone is fine-tuned. So DUQ's gradient penalty is taken with respect "
+    "to the image, as in the paper. An ensemble's members start from the same weights, and differ "
+    "less than networks trained from scratch would."
+)
+
+
+class Trained(StoredNetworks):
+    @cached_property
+    def recipe(self) -> Recipe:
+        name, spec = self.prepared.name, self.prepared.spec
+        return choose_recipe(spec, len(self.prepared.splits["train"]), f"The benchmark {name!r}")
+
+    def key(self, configured: ConfiguredMethod, seed: int, member: int) -> str:
+        splits, method = self.prepared.splits, configured.for_training(self.registry)
+        own = None
+        if "training" in method.needs:
+            kind: type = type(method)
+            reach = reach_of(kind, self.registry.hashes[kind])
+            read = method.options if reach.attributes is None else reach.attributes
+            own = [method.name, reach.code, {k: v for k, v in method.options.items() if k in read}]
+        # Keys at their defaults are left out, so that a release can add one and retrain nothing.
+        recipes = [configured.trained.full_recipe(self.recipe)]
+        recipes += [self.recipe] if "classifier" in method.needs else []
+        return digest(
+            self.identity,
+            self.architecture.classes,
+            splits["train"].digest,
+            splits["auxiliary"].digest if "auxiliary" in method.needs else None,
+            [recipe.model_dump(exclude_defaults=True) for recipe in recipes],
+            own,
+            seed,
+            member,
+        )
+
+    def network(
+        self, configured: ConfiguredMethod, seed: int, member: int, label: str = ""
+    ) -> Network:
+        entry = self._obtain(configured.trained, seed, member, label)
+        # The validation split decides no weight, so it may have changed since this curve was made.
+        measured = entry.info["validation"] == self._validation_digest
+        curves = [
+            row for row in entry.info["curves"] if measured or row[1] != "validation_accuracy"
+        ]
+        return replace(
+            self._network(entry, configured), seconds=entry.info["seconds"], curves=curves
+        )
+
+    def training(self, configured: ConfiguredMethod, seed: int, member: int, label: str) -> str:
+        """The label tells one method's variants apart. In `knn@duq` the network is DUQ's."""
+        method = configured.trained.create(self.registry)
+        own = label.rpartition("@")[2] or method.name
+        name = own if "training" in method.needs else "classifier"
+        return f"{name}{f' {member + 1}' if member else ''}, seed {seed}"
+
+    def describe(self) -> dict[str, Any]:
+        notes = [FINE_TUNED] if self.prepared.network.pretrained else []
+        return super().describe() | {"recipe": self.recipe.recorded(), "notes": notes}
+
+    def trainer(self, configured: ConfiguredMethod, seed: int, member: int) -> Trainer:
+        method, splits = configured.for_training(self.registry), self.prepared.splits
+        return Trainer(
+            self._untrained(method, seed, member),
+            self.split(splits["train"]),
+            configured.full_recipe(self.recipe),
+            derive_seed(seed, member),
+            self.split(splits["auxiliary"]) if "auxiliary" in method.needs else None,
+        )
+
+    @property
+    def _watched(self) -> Subset | None:
+        """The inputs behind the curve of validation accuracy."""
+        return self.prepared.splits.get("validation")
+
+    @property
+    def _validation_digest(self) -> str | None:
+        return self._watched.digest if self._watched else None
+
+    def _train(
+        self,
+        configured: ConfiguredMethod,
+        seed: int,
+        member: int,
+        checkpoint: Path | None,
+        title: str,
+    ) -> tuple[Model, History]:
+        trainer = self.trainer(configured, seed, member)
+        validation = self.split(self._watched) if self._watched else None
+        return trainer.model, trainer.run(validation, checkpoint, title)
+
+    def _obtain(
+        self, configured: ConfiguredMethod, seed: int, member: int, label: str = ""
+    ) -> Entry:
+        title = f"{self.prepared.name}: training {self.training(configured, seed, member, label)}"
+
+        def build(folder: Path) -> dict[str, Any]:
+            model, history = self._train(configured, seed, member, folder / CHECKPOINT, title)
+            save_state(folder / WEIGHTS, dict(model.state_dict()))
+            start = self._starting_point(configured.create(self.registry), seed, member)
+            return {
+                "title": title,
+                "seconds": history.seconds + (start.info["seconds"] if start else 0),
+                "curves": history.curves,
+                "validation": self._validation_digest,
+            }
+
+        return self.cache.obtain("networks", self.key(configured, seed, member), build)
+
+    def _starting_point(self, method: Method, seed: int, member: int) -> Entry | None:
+        return self._obtain(PLAIN, seed, member) if "classifier" in method.needs else None
+
+    def _untrained(self, method: Method, seed: int, member: int) -> Model:
+        start, classes = self._starting_point(method, seed, member), self.architecture.classes
+        seed_everything(derive_seed(seed, member, "weights"), self.device)
+        backbone = self.architecture.backbone(self.prepared.network.pretrained)
+        if start is None:
+            return method.build(backbone, classes)
+        classifier = Classifier(backbone, classes)
+        classifier.load_state_dict(load_state(start.folder / WEIGHTS))
+        model = method.build(backbone, classes)
+        head = classifier.head
+        if isinstance(model, Classifier) and model.head.weight.shape == head.weight.shape:
+            model.head.load_state_dict(head.state_dict())
+        return model
