@@ -12,7 +12,7 @@ from typing import Any
 
 from uqbench import metrics
 from uqbench.experiment.configured import ConfiguredMethod
-from uqbench.experiment.prepared import prepare
+from uqbench.experiment.preparing import prepare
 from uqbench.experiment.schema import Benchmark
 from uqbench.fast import prepare_process
 from uqbench.jobs.fitted import Fitted

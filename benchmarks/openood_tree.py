@@ -16,7 +16,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image
 
-from uqbench.experiment.origins import Origins
+from uqbench.experiment.registered import Registered
+from uqbench.inputs.images.kind import Images
 from uqbench.interface.dataset import Data
 from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput
@@ -37,8 +38,9 @@ Finder = Callable[[PurePosixPath], np.ndarray | None]
 
 
 def _load(name: str) -> Data:
-    origin, split = Origins(load_registry(), Path(__file__).parent).open(name)
-    return origin.load(split or "test", Geometry(height=32, width=32, channels=3))
+    name, _, split = name.partition(":")
+    origin = Registered(load_registry().datasets[name]())
+    return origin.load(split or "test", Images(geometry=Geometry(height=32, width=32, channels=3)))
 
 
 def _by_rank_in_class(name: str, places: list[PurePosixPath]) -> Finder:

@@ -75,16 +75,19 @@ def bench(tmp_path, write, monkeypatch, capsys):
     """
     import torch
 
+    from uqbench.experiment.experiment import Experiment
     from uqbench.experiment.schema import read_suite
     from uqbench.jobs import runner
     from uqbench.jobs.placement import Placement
-    from uqbench.jobs.plan import Plan, Request
+    from uqbench.jobs.plan import Plan
+    from uqbench.plugins.registry import load_registry
 
-    def run(text, *, workers=0, threads=None, max_steps=None, **request):
+    def run(text, *, workers=0, threads=None, max_steps=None, plugins=(), **keys):
         suite = read_suite(write("suite.toml", text))
         for spec in suite.benchmarks.values() if max_steps else ():
             spec.recipe["max_steps"] = max_steps
-        plan = Plan(Request("test", suite, tmp_path, **request), torch.device("cpu"), threads)
+        experiment = Experiment("test", suite, tmp_path, registry=load_registry(plugins), **keys)
+        plan = Plan(experiment, torch.device("cpu"), threads)
         placement = Placement("cpu", workers)
         capsys.readouterr()
         result = runner.Runner(plan, placement.executor(plan), tmp_path / "out").run(workers > 1)

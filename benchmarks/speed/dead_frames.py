@@ -22,7 +22,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from uqbench.experiment.origins import Origins
+from uqbench.experiment.registered import Registered
 from uqbench.inputs.images.conversion import conform
 from uqbench.inputs.images.dead_frames import FAILURES, as_image, grainy
 from uqbench.inputs.images.frames import frame_statistics, limits_of
@@ -86,8 +86,8 @@ def photos_of(name: str, half: int) -> list[Callable[[], Image.Image]]:
     dataset = registry.datasets[name]()
     split = dataset.splits[-1]
     files = dataset.image_files(split)
-    origin, _ = Origins(registry, Path.cwd()).open(name)
-    items = list(files or origin.load(split, None).inputs)[half::2]
+    origin = Registered(registry.datasets[name]())
+    items = list(files or origin.stored(split).inputs)[half::2]
 
     def photo(item: Path | np.ndarray) -> Image.Image:
         image = Image.open(item) if isinstance(item, Path) else Image.fromarray(item.squeeze())

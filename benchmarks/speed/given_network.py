@@ -107,10 +107,11 @@ def all_compared(counts: Counts) -> Work:
 
 def added(counts: Counts, methods: list[str], **keys: Any) -> Work:
     """A suite that has run with `SEVEN`, again with these methods and keys, up to its table."""
+    from uqbench.experiment.experiment import Experiment
     from uqbench.experiment.schema import Benchmark, Suite
     from uqbench.fast import prepare_process
     from uqbench.jobs.placement import Placement
-    from uqbench.jobs.plan import Plan, Request
+    from uqbench.jobs.plan import Plan
     from uqbench.jobs.runner import Runner
     from uqbench.report.terminal import print_summary
 
@@ -129,7 +130,7 @@ def added(counts: Counts, methods: list[str], **keys: Any) -> Work:
         os.environ.update(UQBENCH_CACHE=str(cache), UQBENCH_OFFLINE="1")
         suite = Suite(benchmarks={"speed": Benchmark.parse(spec | keys, "The benchmark")})
         with redirect_stderr(StringIO()):
-            plan = Plan(Request("speed", suite, root, methods=methods), workloads.CPU, None)
+            plan = Plan(Experiment("speed", suite, root, methods=methods), workloads.CPU, None)
             result = Runner(plan, Placement("cpu", 0).executor(plan), None).run(together=False)
             print_summary(require_whole(result), StringIO())
 

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from uqbench import Method, Split, Task, metrics
+from uqbench import Method, Task, metrics
 from uqbench.experiment.choosing import choose_recipe
 from uqbench.experiment.schema import Benchmark
 from uqbench.fast import prepare_process
-from uqbench.interface.preprocessing import Geometry, Preprocessing
+from uqbench.inputs.images.kind import Images
+from uqbench.inputs.stored_split import StoredSplit
+from uqbench.interface.preprocessing import Geometry
 from uqbench.networks.architecture import Architecture
 from uqbench.plugins.registry import load_registry
 from uqbench.training.devices import describe_hardware
@@ -38,7 +40,7 @@ CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def images(count: int, seed: int, tiles_seed: int = 0) -> Split:
+def images(count: int, seed: int, tiles_seed: int = 0) -> StoredSplit:
     tiles = np.random.default_rng(tiles_seed).integers(64, size=(CLASSES, TILE, TILE, 3))
     patterns = np.tile(tiles.astype(np.uint8), (1, SIZE // TILE, SIZE // TILE, 1))
     labels = np.arange(count) % CLASSES
@@ -46,11 +48,11 @@ def images(count: int, seed: int, tiles_seed: int = 0) -> Split:
         192, size=(count, *patterns[0].shape), dtype=np.uint8
     )
     geometry = Geometry(height=SIZE, width=SIZE, channels=3)
-    scaling = Preprocessing(geometry=geometry, mean=(0.5,) * 3, deviation=DEVIATION)
-    return Split(patterns[labels] + noise, np.arange(count), labels, scaling, CPU)
+    scaling = Images(geometry=geometry, mean=(0.5,) * 3, deviation=DEVIATION)
+    return StoredSplit(patterns[labels] + noise, np.arange(count), labels, scaling, CPU)
 
 
-def untrained(label: str, train: Split, recipe: Recipe) -> tuple[Method, Trainer]:
+def untrained(label: str, train: StoredSplit, recipe: Recipe) -> tuple[Method, Trainer]:
     prepare_process()
     torch.manual_seed(0)
     name, options = CONTENDERS[label]
@@ -74,7 +76,7 @@ def quality(label: str, per_class: int, epochs: int) -> tuple[float, float]:
     seen = replace(forward(trainer.model.eval(), train), labels=torch.arange(len(train)) % CLASSES)
     method.fit_on(Task(CLASSES, DEVIATION, lambda _: train, lambda *_: seen))
 
-    def predicted(split: Split) -> tuple[np.ndarray, torch.Tensor]:
+    def predicted(split: StoredSplit) -> tuple[np.ndarray, torch.Tensor]:
         outputs = forward(trainer.model, split)
         prediction = predict_split(method, split, lambda member: outputs, CLASSES)
         return prediction.log_probabilities.argmax(dim=1).numpy(), prediction.uncertainty

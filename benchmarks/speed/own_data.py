@@ -25,7 +25,7 @@ import torch
 from PIL import Image
 
 from uqbench import load_run
-from uqbench.experiment.origins import Origins
+from uqbench.experiment.registered import Registered
 from uqbench.plugins.registry import load_registry
 from uqbench.training.devices import describe_hardware
 
@@ -36,8 +36,8 @@ MAX_BYTES = 4e9
 
 def write_images(dataset: str, split: str, count: int, folder: Path, by_class: bool) -> None:
     """A seeded sample of a built-in data set, as PNG files."""
-    origin, _ = Origins(load_registry(), Path.cwd()).open(dataset)
-    data = origin.load(split, None)
+    origin = Registered(load_registry().datasets[dataset]())
+    data = origin.stored(split)
     for row in np.random.RandomState(0).permutation(len(data.inputs))[:count]:
         place = folder
         if by_class and data.labels is not None and data.class_names:

@@ -12,7 +12,7 @@ import numpy as np
 
 from uqbench import metrics
 from uqbench.experiment.configured import ConfiguredMethod
-from uqbench.experiment.prepared import prepare
+from uqbench.experiment.preparing import prepare
 from uqbench.experiment.schema import built_in_suites, read_suite
 from uqbench.fast import prepare_process
 from uqbench.jobs.fitted import Fitted

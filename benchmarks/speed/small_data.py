@@ -29,12 +29,13 @@ from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import cosine_distances
 
 from uqbench import Data, data_folder
-from uqbench.experiment.origins import Origins
+from uqbench.experiment.experiment import Experiment
+from uqbench.experiment.registered import Registered
 from uqbench.experiment.schema import Benchmark, Suite
 from uqbench.fast import prepare_process
 from uqbench.inputs.subset import Subset
 from uqbench.jobs.placement import Placement
-from uqbench.jobs.plan import Plan, Request
+from uqbench.jobs.plan import Plan
 from uqbench.jobs.runner import Runner
 from uqbench.messages.progress import Progress
 from uqbench.plugins.registry import load_registry
@@ -78,7 +79,7 @@ class Features:
 
     def of_sample(self, name: str, split: str, count: int) -> Labelled:
         """Of the images that `own_data demonstration` writes."""
-        data = Origins(load_registry(), Path.cwd()).open(name)[0].load(split, None)
+        data = Registered(load_registry().datasets[name]()).stored(split)
         rows = np.random.RandomState(0).permutation(len(data.inputs))[:count]
         features = self._of(f"{name}-{split}", map(Image.fromarray, data.inputs[rows]), count)
         return features, np.asarray(data.labels)[rows].astype(str)
@@ -135,7 +136,9 @@ def measure(case: Case, folder: Path, methods: list[str] | None) -> dict[str, ob
     spec = Benchmark(
         train="train.npz", test="test.npz", ood=ood, backbone="identity", methods=methods
     )
-    plan = Plan(Request("own", Suite(benchmarks={"own": spec}), folder), torch.device("cpu"), None)
+    plan = Plan(
+        Experiment("own", Suite(benchmarks={"own": spec}), folder), torch.device("cpu"), None
+    )
     run = Runner(plan, Placement("cpu", 0).executor(plan), None).run(together=False)
     chosen, scores = recommend(run, "own"), run.scores_of("own")
     assert chosen is not None and chosen.on_validation  # and so on no test input

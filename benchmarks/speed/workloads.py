@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from uqbench import Method, Model, Split
+from uqbench import Method, Model
 from uqbench.fast import convolution, fast_path, path, prepare_process
-from uqbench.interface.preprocessing import Geometry, Preprocessing
+from uqbench.inputs.images.kind import Images
+from uqbench.inputs.kind import InputKind
+from uqbench.inputs.stored_split import StoredSplit
+from uqbench.interface.preprocessing import Geometry
 from uqbench.networks.architecture import Architecture
 from uqbench.plugins.registry import load_registry
 from uqbench.training.inference import forward, predict_split
@@ -74,16 +77,16 @@ def authors_options(network: str) -> dict[str, Any]:
     }
 
 
-def preprocessing(network: str) -> Preprocessing:
+def preprocessing(network: str) -> InputKind:
     setting = SETTINGS[network]
     size, channels = setting.image_size, len(setting.mean)
     geometry = Geometry.model_validate({"height": size, "width": size, "channels": channels})
-    return Preprocessing(geometry=geometry, mean=setting.mean, deviation=setting.deviation)
+    return Images(geometry=geometry, mean=setting.mean, deviation=setting.deviation)
 
 
-def split(network: str, count: int, device: torch.device = CPU) -> Split:
+def split(network: str, count: int, device: torch.device = CPU) -> StoredSplit:
     inputs, labels = images(network, count)
-    return Split(inputs, np.arange(count), labels, preprocessing(network), device)
+    return StoredSplit(inputs, np.arange(count), labels, preprocessing(network), device)
 
 
 def recipe(network: str, batch_size: int) -> Recipe:
@@ -100,7 +103,7 @@ def recipe(network: str, batch_size: int) -> Recipe:
     )
 
 
-def model(method: str, network: str, train: Split, **options: Any) -> Model:
+def model(method: str, network: str, train: StoredSplit, **options: Any) -> Model:
     """An untrained model. DUQ has the authors' options, but for those given."""
     backbone = _architecture(network, train).backbone()
     return _method(method, network, **options).build(backbone, CLASSES)
@@ -159,7 +162,7 @@ def _method(name: str, network: str, **options: Any) -> Method:
     return load_registry().method(name)(**chosen)
 
 
-def _architecture(network: str, data: Split) -> Architecture:
+def _architecture(network: str, data: StoredSplit) -> Architecture:
     return Architecture(name=network, shape=data.shape, classes=CLASSES)
 
 

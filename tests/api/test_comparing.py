@@ -127,7 +127,7 @@ def test_one_logit_stands_for_two_classes(compare, trained, digits, truth):
         {key: value[1:2] - value[:1] for key, value in net.fc.state_dict().items()}
     )
     net.fc, binary = head, (digits.test[0], (digits.test[1] == 1).float()[:, None])
-    run = compare(nn.Sequential(net, nn.Sigmoid()), ["energy"], test=binary)
+    run = compare(nn.Sequential(net, nn.Sigmoid()), ["energy"], train=None, test=binary)
     margin = truth["logits"][:, 1] - truth["logits"][:, 0]
     assert_true(run, {"energy": -nn.functional.softplus(margin)}, ["energy"])
     assert (run.samples["prediction"] == (margin > 0).numpy()).all()

@@ -90,7 +90,7 @@ def test_an_ensemble_of_given_models_has_its_parts_scored_against_votes(run, tra
 
 
 def test_the_folder_has_the_fixed_files_and_opens_with_the_questions(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("uqbench.report.figures.draw", lambda view, styles: [])
+    monkeypatch.setattr("uqbench.report.figures.draw", lambda view: [])
     run.save(tmp_path)
     shift = pd.read_csv(tmp_path / "shift.csv")
     assert " ".join(shift) == "benchmark method seed dataset severity metric value"
@@ -108,7 +108,7 @@ def test_the_folder_has_the_fixed_files_and_opens_with_the_questions(run, tmp_pa
         ({"soft_labels": VOTES[:, 0]}, "a row for each"),
         ({"soft_labels": VOTES - 1}, "negative"),
         ({"shift": {"fog": torch.zeros(9, 1, 8, 8)}}, "fog needs labels"),
-        ({"shift": {"fog": (torch.zeros(9, 1, 8, 8), torch.arange(9))}}, "shifted set fog"),
+        ({"shift": {"fog": (torch.zeros(9, 1, 8, 8), torch.arange(9))}}, "shift set fog"),
     ],
 )
 def test_what_does_not_match_is_refused(trained, sets, change, message):

@@ -180,7 +180,7 @@ def test_another_order_of_the_classes_is_named(tmp_path, order):
     torch.save(learn(network("plain", 8, 12), images, labels).state_dict(), "a.pt")
     (tmp_path / "wide.py").write_text("from .nets import plain\nnet = lambda n: plain(8, n)")
     flags = {"train": "parts", "backbone": "wide.py:net", "checkpoint": "a.pt"}
-    with pytest.raises(BadInput, match=r"of 1\.000 in another") as refusal:
+    with pytest.raises(BadInput, match=r"and 1\.000 in another") as refusal:
         run(**flags)
     classes = shlex.split(str(refusal.value))[-1]
     assert classes == ",".join(order(names))
@@ -232,7 +232,7 @@ def test_the_logits_of_an_npz_are_the_ones_that_are_scored(trained, digits):
         ({"backbone": "other.py:Net"}, "no file"),
         ({"size": 12}, "cannot take inputs of the shape"),
         ({"seed": 3}, "Did you mean 'seeds'"),
-        ({"seeds": 0}, "from 1 to 1000"),
+        ({"seeds": 0}, "seeds: Input should be greater than or equal to 1"),
         ({"methods": [object()]}, r"uqbench\.compare takes objects"),
     ],
 )
@@ -242,7 +242,7 @@ def test_bad_input_is_named(flags, message):
 
 
 def test_every_flag_of_the_command_is_a_keyword():
-    from uqbench.cli.running import run as command
+    from uqbench.cli.running import signature
 
-    unset = dict.fromkeys(inspect.signature(command).parameters)
+    unset = dict.fromkeys(signature().parameters)
     assert uqbench.run(**unset | {"train": "five.npz", "dry_run": True}) is None

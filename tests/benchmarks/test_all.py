@@ -9,7 +9,8 @@ def test_its_benchmarks_are_the_quick_suites():
     def keys(suite):
         benchmarks = read_suite(built_in_suites()[suite]).benchmarks.items()
         return {
-            name: b.model_dump(exclude={"auxiliary", "options", "seeds"}) for name, b in benchmarks
+            name: b.model_dump(exclude={"auxiliary", "built_in", "options", "seeds"})
+            for name, b in benchmarks
         }
 
     assert keys("all") == keys("quick")

@@ -13,7 +13,7 @@ from torchvision import models, transforms
 from uqbench.benchmarks.openood_tree import LISTS, write_tree
 
 from uqbench import BadInput, DataUnavailable
-from uqbench.experiment.prepared import prepare
+from uqbench.experiment.preparing import prepare
 from uqbench.experiment.schema import built_in_suites, read_suite
 from uqbench.networks.published import CLASSIFIERS
 from uqbench.plugins.registry import load_registry

@@ -11,8 +11,9 @@ from uqbench.methods.mahalanobis import LEAST_RIDGE
 
 from uqbench import DataUnavailable, load_run
 from uqbench.cli import app
+from uqbench.experiment.experiment import Experiment
 from uqbench.experiment.schema import built_in_suites, read_suite
-from uqbench.jobs.plan import Plan, Request
+from uqbench.jobs.plan import Plan
 from uqbench.runs.folder import read_record
 
 PUBLISHED = Path(__file__).parents[2] / "reports/published"
@@ -38,7 +39,7 @@ def planned(name, **choices):
     suite = read_suite(built_in_suites()[name])
     if grids := suite.benchmarks.get("fashion-grids"):
         grids.validation_size = 10
-    plan = Plan(Request(name, suite, Path(), **choices), torch.device("cpu"), None)
+    plan = Plan(Experiment(name, suite, Path(), **choices), torch.device("cpu"), None)
     assert plan.problems == []
     return plan.benchmarks
 
@@ -102,7 +103,7 @@ def test_the_grids_vary_only_sigma_and_lambda_of_the_fashion_recipe(tiny_data):
     assert sigma.options == fashion.by_label["duq-plain"].options
     assert weight.options == fashion.by_label["duq"].options
     assert recipe(grids, "duq-sigma") == recipe(grids, "duq-lambda") == recipe(fashion, "duq")
-    assert grids.source.prepared.preprocessing == fashion.source.prepared.preprocessing
+    assert grids.source.prepared.kind == fashion.source.prepared.kind
     assert [*sigma.grid, *weight.grid] == ["length_scale", "penalty_weight"]
 
 

@@ -22,7 +22,7 @@ DIGITS = "methods = ['softmax']\n[benchmarks.d]\ntrain = 'digits'\nbackbone = 'm
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("uqbench.report.figures.draw", lambda view, styles: [])
+    monkeypatch.setattr("uqbench.report.figures.draw", lambda view: [])
 
 
 def command(*words):

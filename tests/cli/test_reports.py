@@ -12,7 +12,7 @@ from uqbench.runs.folder import load_run
 
 @pytest.fixture
 def mine(tmp_path, monkeypatch):
-    monkeypatch.setattr("uqbench.report.figures.draw", lambda view, styles: [])
+    monkeypatch.setattr("uqbench.report.figures.draw", lambda view: [])
     monkeypatch.chdir(tmp_path)
     run = synthetic_run({"mine": 1}, count=30)
     for table in (run.inputs, run.samples):

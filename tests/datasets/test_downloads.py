@@ -22,7 +22,8 @@ from scipy.io import savemat
 from uqbench.datasets import _files
 
 from uqbench import BadInput, DataUnavailable
-from uqbench.experiment.origins import Registered
+from uqbench.experiment.registered import Registered
+from uqbench.inputs.images.kind import Images
 from uqbench.interface.preprocessing import Geometry
 from uqbench.plugins.registry import load_registry
 
@@ -139,7 +140,7 @@ def serve_tree(server, name, files):
 def classes_by_value(name, split="test"):
     source = Registered(load_registry().datasets[name]())
     names = source.class_names
-    data = source.load(split, Geometry(height=2, width=2, channels=1))
+    data = source.load(split, Images(geometry=Geometry(height=2, width=2, channels=1)))
     return {int(x[0, 0, 0]): names[y] for x, y in zip(data.inputs, data.labels, strict=True)}
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from uqbench import DataUnavailable
-from uqbench.experiment.origins import Registered
+from uqbench.experiment.registered import Registered
 from uqbench.plugins.registry import load_registry
 
 
@@ -16,9 +16,9 @@ def test_offline_each_split_is_valid_and_repeatable_or_is_said_to_be_unavailable
     kind = load_registry().datasets[name]
     for split in kind.splits:
         try:
-            data = Registered(kind()).load(split, None)
+            data = Registered(kind()).stored(split)
         except DataUnavailable as error:
             assert str(error), "Say how to get the data."
             continue
         data.check(f"{name}:{split}")
-        assert Registered(kind()).load(split, None).inputs_digest() == data.inputs_digest()
+        assert Registered(kind()).stored(split).inputs_digest() == data.inputs_digest()

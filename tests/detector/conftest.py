@@ -24,7 +24,7 @@ def uqbench():
     def run(line, *paths, status=0):
         words = shlex.split(line.format(*(shlex.quote(str(path)) for path in paths)))
         with pytest.MonkeyPatch.context() as patch:  # drawing takes longer than all the rest
-            patch.setattr("uqbench.report.figures.draw", lambda view, styles: [])
+            patch.setattr("uqbench.report.figures.draw", lambda view: [])
             result = CliRunner().invoke(app, words, catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result.output

@@ -152,7 +152,7 @@ def test_a_checkpoint_is_scored_as_timm_would_and_ships(uqbench, photos, tmp_pat
 @pytest.mark.parametrize(
     ("data", "flags", "message"),
     [
-        ("given", "", "of 1.000 in another"),
+        ("given", "", "and 1.000 in another"),
         ("parts", "", "needs its own train and test splits"),
         ("given", "--backbone resnet10t", "does not fit the backbone"),
     ],

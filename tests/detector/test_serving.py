@@ -31,7 +31,6 @@ def detector(folder):
 
 def test_predict_says_why_it_rejects(uqbench, folder, scenes, tmp_path):
     (tmp_path / "empty.png").touch()
-    (tmp_path / "out.csv").write_bytes(b"path,prediction,confidence,uncertainty,accepted,error\r\n")
     paths = [scenes / name for name in ("dead", "new", "scrap")] + [tmp_path / "empty.png"]
     uqbench("predict {} {} {} {} {} --out {}", folder, *paths, tmp_path / "out.csv", status=1)
     rows = pd.read_csv(tmp_path / "out.csv").fillna({"reason": ""})
@@ -130,8 +129,8 @@ def test_a_live_frame_is_answered_before_the_next_is_taken(
 
 
 def test_what_is_there_already_is_scored_in_batches(detector, scenes, monkeypatch):
-    sizes, decide = [], detector._decide
-    monkeypatch.setattr(detector, "_decide", lambda rows: sizes.append(len(rows)) or decide(rows))
+    sizes, decide = [], detector.decide
+    monkeypatch.setattr(detector, "decide", lambda rows: sizes.append(len(rows)) or decide(rows))
     files = sorted(scenes.glob("new/*"))
     for inputs in (files, scenes / "new", iter([scenes / "new"]), pd.Series(files)):
         assert len(list(detector.stream(inputs))) == 12

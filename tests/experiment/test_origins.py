@@ -3,14 +3,20 @@ import pytest
 from PIL import Image
 
 from uqbench import DataUnavailable
-from uqbench.experiment.origins import Origins, Registered
-from uqbench.experiment.prepared import prepare
+from uqbench.experiment.origins import Origins
+from uqbench.experiment.preparing import prepare
+from uqbench.experiment.registered import Registered
 from uqbench.experiment.schema import Benchmark
+from uqbench.inputs.images.kind import Images
 from uqbench.interface.preprocessing import Geometry
 from uqbench.plugins.registry import load_registry
 
 GREY = Geometry(height=2, width=2, channels=1)
 TRAIN = "benchmark_imglist/toy/train_toy.txt"
+
+
+def origins_in(folder, **keys):
+    return Origins(Benchmark(train="", **keys), load_registry(), folder)
 
 
 @pytest.fixture
@@ -43,15 +49,20 @@ def tree(data):
 def test_openoods_layout_gives_splits_and_names(tree, tmp_path, way):
     tree = tree if way == "default" else tree.rename(tmp_path / "moved")
     root = {"root": "moved", "images": "moved/images_largescale"}.get(way)
-    origins = Origins(load_registry(), tmp_path, root=root)
+    origins = origins_in(tmp_path, root=root and str(root))
     name = str(tree / TRAIN) if way in ("path", "images") else TRAIN
-    source, _ = origins.open(name, labelled=True)
-    labels = {split: source.load(split, GREY).labels.tolist() for split in source.splits}
+    source, _ = origins.open("train", name, labelled=True)
+    labels = {
+        split: source.load(split, Images(geometry=GREY)).labels.tolist() for split in source.splits
+    }
     assert (source.name, labels) == ("toy", {"train": [0, 1], "validation": [1], "test": [1, 0, 0]})
     if way != "images":
-        others = [origins.open(name.replace("train_toy", n))[0] for n in ("test_tin", "val_tin")]
+        others = [
+            origins.open("train", name.replace("train_toy", n), labelled=False)[0]
+            for n in ("test_tin", "val_tin")
+        ]
         assert [other.name for other in others] == ["tin", "tin:validation"]
-        assert others[0].load("test", GREY).ids == ["test_tin/0.png"]
+        assert others[0].load("test", Images(geometry=GREY)).ids == ["test_tin/0.png"]
 
 
 @pytest.mark.parametrize(
@@ -65,18 +76,18 @@ def test_openoods_layout_gives_splits_and_names(tree, tmp_path, way):
 def test_missing_openood_data_says_where_it_goes(tree, tmp_path, lost, message):
     (tree / lost).rename(tmp_path / "aside")
     with pytest.raises(DataUnavailable, match=message):
-        Origins(load_registry(), tmp_path).open(TRAIN, labelled=True)
+        origins_in(tmp_path).open("train", TRAIN, labelled=True)
 
 
 def test_a_photo_folder_loads_by_name_unless_the_user_has_their_own(data, tmp_path):
     def opened():
-        return Origins(load_registry(), tmp_path).open("trashnet", labelled=True)[0]
+        return origins_in(tmp_path).open("train", "trashnet", labelled=True)[0]
 
     with pytest.raises(DataUnavailable, match="photos/trashnet"):
         opened().native_shape()
     for value, name in enumerate(["paper/a.jpg", "glass/b.JPEG", "glass/._b.jpg"]):
         picture(data / "photos/trashnet" / name, value)
-    loaded = opened().load("train", GREY)
+    loaded = opened().load("train", Images(geometry=GREY))
     assert (loaded.inputs[:, 0, 0, 0].tolist(), loaded.labels.tolist()) == ([1, 0], [0, 1])
     assert (opened().class_names, opened().native_shape()) == (["glass", "paper"], (2, 2, 1))
     for name in "ab":
@@ -86,13 +97,13 @@ def test_a_photo_folder_loads_by_name_unless_the_user_has_their_own(data, tmp_pa
 
 def test_a_part_loads_from_its_npz_with_names_and_without_labels(data, tmp_path):
     def opened():
-        return Origins(load_registry(), tmp_path).open("textures-part")[0]
+        return origins_in(tmp_path).open("train", "textures-part", labelled=False)[0]
 
     with pytest.raises(DataUnavailable, match=r"textures-part-test\.npz"):
-        opened().load("test", GREY)
+        opened().load("test", Images(geometry=GREY))
     np.savez(data / "textures-part-test.npz", images=np.ones((1, 2, 2), "u1"), names=["a"], x=[0])
     source = opened()
-    assert source.load("test", GREY).ids == ["a"]
+    assert source.load("test", Images(geometry=GREY)).ids == ["a"]
     assert source.notes == ["textures-part-test.npz: did not use 'x'."]
 
 

@@ -3,10 +3,9 @@ import pytest
 from PIL import Image
 
 from uqbench import BadInput
-from uqbench.experiment.prepared import prepare
+from uqbench.experiment.preparing import prepare
 from uqbench.experiment.schema import Benchmark
 from uqbench.inputs.images.conversion import read_image
-from uqbench.interface.preprocessing import Preprocessing
 from uqbench.plugins.registry import load_registry
 
 
@@ -38,7 +37,7 @@ def test_evidence_at_one_end_is_kept_and_other_shapes_get_no_bars(prepared):
 
 
 def test_built_in_data_sets_keep_their_crop(prepared):
-    assert prepared(np.zeros((9, 30), "u1"), train="digits").preprocessing.geometry.resize == "crop"
+    assert prepared(np.zeros((9, 30), "u1"), train="digits").kind.geometry.resize == "crop"
 
 
 @pytest.mark.slow
@@ -66,7 +65,7 @@ def test_lost_contrast_is_named_with_a_range_that_keeps_it(prepared, tmp_path):
     assert np.ptp(benchmark.splits["train"].data.inputs[0, 10:]) > 200
     cooler = benchmark.ood["far"].data.inputs[0]
     assert (cooler.min(), cooler.max()) == (0, 128)
-    stored = Preprocessing.model_validate_json(benchmark.preprocessing.model_dump_json())
+    stored = type(benchmark.kind).model_validate_json(benchmark.kind.model_dump_json())
     np.testing.assert_array_equal(read_image(tmp_path / "far/0.tif", stored.geometry), cooler)
 
 

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.datasets import load_digits
 
 from uqbench import BadInput
 from uqbench.experiment.choosing import choose_recipe
-from uqbench.experiment.prepared import prepare
-from uqbench.experiment.schema import Benchmark
+from uqbench.experiment.preparing import prepare
+from uqbench.experiment.schema import Benchmark, built_in_suites, read_suite
 from uqbench.plugins.registry import load_registry
 
 
@@ -36,8 +37,8 @@ def test_the_statistics_are_those_of_the_training_split(prepared):
     benchmark = prepared(train="digits")
     train = benchmark.splits["train"]
     pixels = train.data.inputs[train.rows] / 255
-    assert benchmark.preprocessing.mean == pytest.approx([pixels.mean()])
-    assert benchmark.preprocessing.deviation == pytest.approx([pixels.std()])
+    assert benchmark.kind.mean == pytest.approx([pixels.mean()])
+    assert benchmark.kind.deviation == pytest.approx([pixels.std()])
 
 
 def test_colour_images_of_another_size_are_converted(prepared, tmp_path):
@@ -48,7 +49,7 @@ def test_colour_images_of_another_size_are_converted(prepared, tmp_path):
 
 
 def test_features_cannot_be_the_ood_set_of_images(prepared):
-    with pytest.raises(BadInput, match="holds 2 features, but digits holds images"):
+    with pytest.raises(BadInput, match="holds features, but the model takes images"):
         prepared(train="digits", ood=["far-from-moons"])
 
 
@@ -81,9 +82,25 @@ def test_files_that_only_share_a_name_are_different_data(prepared, tmp_path):
         assert {each.subset.name for each in benchmark.outside if each.tuned_on} == marked
 
 
-def test_a_built_in_name_that_hides_a_folder_says_so(prepared, tmp_path):
-    (tmp_path / "digits").mkdir()
-    assert "write ./digits" in prepared(train="digits").about["notes"][0]
+def test_the_users_files_take_a_built_ins_name_unless_told_otherwise(prepared, tmp_path):
+    (tmp_path / "photo-patches").mkdir()
+    with pytest.raises(BadInput, match=r"holds no images.*--built-in photo-patches"):
+        prepared(train="digits", ood="photo-patches")
+    Image.new("L", (8, 8)).save(tmp_path / "photo-patches/mine.png")
+    own = prepared(train="digits", ood="photo-patches")
+    assert own.ood["photo-patches"].ids == ["mine.png"]
+    assert "is your file or folder here" in own.warnings[0]
+    built_in = prepared(train="digits", ood="photo-patches", built_in="photo-patches")
+    assert len(built_in.ood["photo-patches"]) > 1 and not built_in.warnings
+
+
+def test_names_that_uqbench_wrote_always_mean_its_own_data(prepared, tmp_path):
+    (suggested,) = load_registry().datasets["two-moons"].defaults["ood"][:1]
+    for name in (suggested, "digits"):
+        (tmp_path / name).mkdir()
+    assert len(prepared(train="two-moons").ood[suggested]) > 1
+    spec = read_suite(built_in_suites()["quick"]).benchmarks["digits"]
+    assert prepare("digits", spec, load_registry(), tmp_path).classes
 
 
 def test_a_suites_epochs_beat_the_data_sets_in_any_spelling(prepared):

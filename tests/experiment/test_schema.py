@@ -5,10 +5,10 @@ import io
 import pandas as pd
 import pytest
 
+from uqbench.drawing.formats import csv_of_table
 from uqbench.experiment.configured import Labels
 from uqbench.experiment.schema import built_in_suites, read_suite
 from uqbench.plugins.registry import load_registry
-from uqbench.report.formats import csv_of_table
 from uqbench.report.publishing import publish
 from uqbench.report.tables import tables_of
 from uqbench.report.view import View

@@ -51,7 +51,9 @@ def test_classes_are_matched_by_name_and_held_out_ones_are_left_out(bench, tmp_p
 
 def test_other_classes_are_refused_by_name(bench, tmp_path):
     folders(tmp_path / "other", {0: "0", 1: "1", 2: "two", 3: "3"})
-    with pytest.raises(BadInput, match=r"other has classes that mine lacks: 'two'.*none of '2'"):
+    with pytest.raises(
+        BadInput, match=r"other has classes that the training data lacks: 'two'.*none of '2'"
+    ):
         bench(SUITE + "shift = ['other']")
 
 

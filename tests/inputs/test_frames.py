@@ -10,6 +10,7 @@ from uqbench.inputs.images import frames
 from uqbench.inputs.images.conversion import conform
 from uqbench.inputs.images.dead_frames import dead_frames, scene
 from uqbench.inputs.images.frames import frame_statistics, learn_limits
+from uqbench.inputs.images.kind import Images
 from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
 from uqbench.interface.preprocessing import Geometry
@@ -28,7 +29,10 @@ def learnt(images, geometry=SQUARE, labels=None):
 
 
 def faults(limits, images, geometry=SQUARE):
-    return limits.faults(torch.from_numpy(stored(images, geometry)), geometry)
+    kind = Images(geometry=geometry, mean=(0.4,), deviation=(0.3,))
+    inputs = kind.normaliser("cpu")(torch.from_numpy(stored(images, geometry)))
+    found = kind.faults(inputs, limits)
+    return [next((name for name, has in found if has[at]), "") for at in range(len(inputs))]
 
 
 def scenes(count, size=(64, 48), seed=0):

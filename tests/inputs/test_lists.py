@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from uqbench.inputs.opening import open_user_data
+from uqbench.inputs.images.kind import Images
+from uqbench.inputs.kinds import open_user_data
 from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput, DataUnavailable
 
@@ -35,20 +36,20 @@ def listed(tmp_path):
     ],
 )
 def test_numbers_keep_their_places_however_a_list_is_saved(listed, text):
-    data = listed(text).load("train", GREY)
+    data = listed(text).load("train", Images(geometry=GREY))
     assert data.ids == ["in/a 1.png", "in/b.PNG", "in/c.png"]
     assert (data.inputs[:, 0, 0, 0].tolist(), data.labels.tolist()) == ([1, 2, 3], [3, 0, 10])
     assert len(data.class_names) == 11
 
 
 def test_labels_may_be_names(listed):
-    data = listed("in/a 1.png sea lion\nin/c.png ant\n").load("train", GREY)
+    data = listed("in/a 1.png sea lion\nin/c.png ant\n").load("train", Images(geometry=GREY))
     assert (data.class_names, data.labels.tolist()) == (["ant", "sea lion"], [1, 0])
 
 
 def test_an_ood_list_needs_no_labels_and_may_repeat_an_image(listed):
     source = listed("in/a 1.png\nin/c.png -1\nin/c.png -1\n", labelled=False)
-    data = source.load("test", GREY)
+    data = source.load("test", Images(geometry=GREY))
     assert (data.inputs[:, 0, 0, 0].tolist(), len(set(data.ids))) == ([1, 3, 3], 3)
     assert "1 lines repeat an image" in source.notes[0]
 
@@ -56,7 +57,9 @@ def test_an_ood_list_needs_no_labels_and_may_repeat_an_image(listed):
 def test_paths_start_from_the_root(listed, tmp_path):
     with pytest.raises(DataUnavailable, match=r"lists/in/a 1\.png.*--root"):
         listed(CLEAN, "lists/a.txt")
-    assert np.any(listed(CLEAN, "lists/a.txt", root=tmp_path).load("train", GREY).inputs)
+    assert np.any(
+        listed(CLEAN, "lists/a.txt", root=tmp_path).load("train", Images(geometry=GREY)).inputs
+    )
 
 
 @pytest.mark.parametrize(
@@ -74,4 +77,4 @@ def test_paths_start_from_the_root(listed, tmp_path):
 )
 def test_faults_in_a_list_are_named(listed, text, message):
     with pytest.raises(BadInput, match=message):
-        listed(text).load("train", GREY)
+        listed(text).load("train", Images(geometry=GREY))

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from uqbench.inputs import reader as catalogue
+from uqbench.inputs import archives, catalogue
 from uqbench.inputs.images import conversion
-from uqbench.inputs.opening import open_user_data
+from uqbench.inputs.images.kind import Images
+from uqbench.inputs.kinds import open_user_data
+from uqbench.inputs.rows.kind import Rows
 from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput
 
@@ -30,9 +32,9 @@ def test_one_class_map_serves_a_split_that_lacks_a_class(tmp_path):
     write(tmp_path, "Train/10/a.png", "Train/2/a.png", "Train/1/a.png", "val/10/a.png")
     source = open_user_data(tmp_path, labelled=True)
     assert (source.splits, source.class_names) == (("train", "validation"), ["1", "2", "10"])
-    train = source.load("train", GREY)
+    train = source.load("train", Images(geometry=GREY))
     assert (values(train), train.labels.tolist()) == ([3, 2, 1], [0, 1, 2])
-    validation = source.load("validation", GREY)
+    validation = source.load("validation", Images(geometry=GREY))
     assert (validation.ids, validation.labels.tolist()) == (["val/10/a.png"], [2])
 
 
@@ -42,7 +44,7 @@ def test_stray_files_are_counted_and_not_read(tmp_path):
         (tmp_path / name).write_text("stray")
     (tmp_path / "loop").symlink_to(tmp_path)
     source = open_user_data(tmp_path, labelled=False)
-    assert source.load("test", GREY).ids == ["B.JPG"]
+    assert source.load("test", Images(geometry=GREY)).ids == ["B.JPG"]
     assert "ignored 7 other files or folders (4 hidden" in source.notes[0]
     assert "read 1 images" in source.notes[1]
 
@@ -52,8 +54,8 @@ def test_names_in_any_script_and_case_meet_across_splits(tmp_path):
     write(tmp_path, "train/café/a.png", broken, "test/CAFE\u0301/a.png")
     source = open_user_data(tmp_path, labelled=True)
     assert source.class_names == ["café", "猫"]
-    assert source.load("test", GREY).labels.tolist() == [0]
-    assert source.load("train", GREY).ids[1] == "train/猫/\\xe9.png"
+    assert source.load("test", Images(geometry=GREY)).labels.tolist() == [0]
+    assert source.load("train", Images(geometry=GREY)).ids[1] == "train/猫/\\xe9.png"
 
 
 def test_a_class_may_be_called_train(tmp_path):
@@ -63,7 +65,7 @@ def test_a_class_may_be_called_train(tmp_path):
 
 def test_unlabelled_splits_are_pooled(tmp_path):
     data = open_user_data(write(tmp_path, "test/a.png", "train/b/c.png"), labelled=False)
-    assert (data.splits, values(data.load("test", GREY))) == (("test",), [1, 2])
+    assert (data.splits, values(data.load("test", Images(geometry=GREY)))) == (("test",), [1, 2])
 
 
 @pytest.mark.parametrize(
@@ -96,9 +98,9 @@ def test_bad_images_of_all_splits_are_named_or_skipped(tmp_path):
     (tmp_path / names[1]).write_bytes(b"")
     (tmp_path / names[3]).write_bytes((tmp_path / names[3]).read_bytes()[:-6])
     with pytest.raises(BadInput, match=r"(?s)2\.png: the file is empty.*4\.png: .*truncated"):
-        open_user_data(tmp_path, labelled=True).load("train", GREY)
+        open_user_data(tmp_path, labelled=True).load("train", Images(geometry=GREY))
     source = open_user_data(tmp_path, labelled=True, skip_bad=True)
-    train = source.load("train", GREY)
+    train = source.load("train", Images(geometry=GREY))
     assert (train.ids, values(train), train.labels.tolist()) == (names[:3:2], [1, 3], [0, 1])
     assert sum("skipped" in note for note in source.notes) == 2
 
@@ -110,7 +112,7 @@ def test_images_are_decoded_once_until_something_changes(tmp_path, cache, monkey
     monkeypatch.setattr(conversion, "read_image", lambda *args: decoded.append(1) or read(*args))
 
     def load(folder=folder):
-        return open_user_data(folder, labelled=False).load("test", GREY)
+        return open_user_data(folder, labelled=False).load("test", Images(geometry=GREY))
 
     first = load()
     assert isinstance(first.inputs, np.memmap)
@@ -136,7 +138,7 @@ def test_groups_come_from_file_names(tmp_path):
 
     def groups(pattern, labelled=True):
         source = open_user_data(tmp_path, labelled=labelled, group=pattern)
-        return source.load(source.splits[0], GREY).groups
+        return source.load(source.splits[0], Images(geometry=GREY)).groups
 
     assert groups(r"^p(\d+)_") == ["1", "1", "2"]
     assert groups("p1", labelled=False) == ["p1", "p1", "b/p2_1.png"]
@@ -162,29 +164,32 @@ def test_a_csv_lists_paths_relative_to_itself(tmp_path):
     write(tmp_path, "in/a.png", "in/b.png", "c.png")
     text = "File Name;Class;Split;Part No\nin\\b.png;ok;Train;07\n./in/a.png;bent;train;7\n"
     source = sheet(tmp_path, text + f"{tmp_path}/c.png;ok;TEST;8\n", group="Part No")
-    train = source.load("train", GREY)
+    train = source.load("train", Images(geometry=GREY))
     assert (train.ids, values(train), train.groups) == (
         ["in/b.png", "in/a.png"],
         [2, 1],
         ["07", "7"],
     )
-    assert (train.labels.tolist(), values(source.load("test", GREY))) == ([1, 0], [3])
+    assert (train.labels.tolist(), values(source.load("test", Images(geometry=GREY)))) == (
+        [1, 0],
+        [3],
+    )
 
 
 def test_feature_columns_are_aligned_by_name(tmp_path):
     source = sheet(tmp_path, "id,Width,label,height,remark\n007,1,b,2,ok\n008,3,a,4,\n")
     assert "ignored the text columns 'remark'" in source.notes[0]
-    train = source.load("train", None)
+    train = source.load("train", Rows())
     assert (source.columns, source.native_shape()) == (["width", "height"], (2,))
     assert (train.ids, train.inputs.tolist()) == (["007", "008"], [[1, 2], [3, 4]])
     other = sheet(tmp_path, "height,note,width\n5,x,6\n", labelled=False, columns=source.columns)
-    assert other.load("test", None).inputs.tolist() == [[6, 5]]
+    assert other.load("test", Rows()).inputs.tolist() == [[6, 5]]
     with pytest.raises(BadInput, match="holds features, but the model takes images"):
-        other.load("test", GREY)
+        other.load("test", Images(geometry=GREY))
 
 
 def test_bad_rows_can_be_skipped(tmp_path):
-    train = sheet(tmp_path, "x,label\n1,a\n?,a\n3,b\n", skip_bad=True).load("train", None)
+    train = sheet(tmp_path, "x,label\n1,a\n?,a\n3,b\n", skip_bad=True).load("train", Rows())
     assert (train.ids, train.inputs.tolist()) == (["1", "3"], [[1], [3]])
 
 
@@ -201,7 +206,7 @@ def test_bad_rows_can_be_skipped(tmp_path):
 )
 def test_faults_in_a_csv_are_named(tmp_path, text, message):
     with pytest.raises(BadInput, match=message):
-        sheet(tmp_path, text).load("train", None)
+        sheet(tmp_path, text).load("train", Rows())
 
 
 def archive(folder, labelled=True, group=None, **arrays):
@@ -216,19 +221,22 @@ PIXELS = np.arange(48, dtype=np.uint8).reshape(3, 4, 4)
 def test_an_npz_may_hold_one_pair_per_split(tmp_path, big, monkeypatch):
     if big:
         monkeypatch.setattr(conversion, "IN_MEMORY_BYTES", 0)
+        monkeypatch.setattr(archives, "MOST_PIXELS_IN_MEMORY", 0)
     arrays = {"X_train": PIXELS, "y_train": [[10], [2], [2]], "val_images": PIXELS[2:]}
     source = archive(tmp_path, val_labels=[10.0], **arrays)
     assert (source.splits, source.class_names) == (("train", "validation"), ["2", "10"])
-    train = source.load("train", GREY)
+    train = source.load("train", Images(geometry=GREY))
     assert isinstance(train.inputs, np.memmap) == big
     np.testing.assert_array_equal(train.inputs[..., 0], PIXELS)
-    assert source.load("validation", GREY).labels.tolist() == [1]
-    assert values(archive(tmp_path, labelled=False, **arrays).load("test", GREY)) == [0, 16, 32, 32]
+    assert source.load("validation", Images(geometry=GREY)).labels.tolist() == [1]
+    assert values(
+        archive(tmp_path, labelled=False, **arrays).load("test", Images(geometry=GREY))
+    ) == [0, 16, 32, 32]
 
 
 def test_an_npz_keeps_its_class_order_and_groups(tmp_path):
     arrays = {"features": np.eye(3), "labels": np.eye(2)[[1, 0, 1]], "part": [5, 5, 6]}
-    train = archive(tmp_path, group="part", class_names=["z", "a"], **arrays).load("train", None)
+    train = archive(tmp_path, group="part", class_names=["z", "a"], **arrays).load("train", Rows())
     assert (train.class_names, train.labels.tolist()) == (["z", "a"], [1, 0, 1])
     assert train.groups == ["5", "5", "6"]
 
@@ -236,7 +244,7 @@ def test_an_npz_keeps_its_class_order_and_groups(tmp_path):
 def test_float_images_with_channels_first_are_converted(tmp_path):
     colour = np.random.default_rng(0).integers(0, 256, (2, 5, 5, 3))
     source = archive(tmp_path, images=colour.transpose(0, 3, 1, 2) / 255, labels=["a", "b"])
-    loaded = source.load("train", Geometry(height=5, width=5, channels=3))
+    loaded = source.load("train", Images(geometry=Geometry(height=5, width=5, channels=3)))
     np.testing.assert_array_equal(loaded.inputs, colour)
 
 
@@ -254,7 +262,7 @@ def test_float_images_with_channels_first_are_converted(tmp_path):
 )
 def test_faults_in_an_npz_are_named(tmp_path, arrays, message):
     with pytest.raises(BadInput, match=message):
-        archive(tmp_path, **arrays).load("train", None)
+        archive(tmp_path, **arrays).load("train", Rows())
 
 
 @pytest.mark.parametrize(
@@ -270,13 +278,18 @@ def test_other_paths_are_refused(tmp_path, name, message):
 
 def test_text_labels_meet_an_npzs_class_names_as_numbers(tmp_path):
     source = archive(tmp_path, features=np.eye(2), labels=["1", "0.0"], classes=[0.0, 1.0])
-    assert source.load("train", None).labels.tolist() == [1, 0]
+    assert source.load("train", Rows()).labels.tolist() == [1, 0]
 
 
 def test_logits_beside_features_are_scored_and_other_arrays_are_named(tmp_path):
     logits = [[2, -1], [0, 3]]
     source = archive(tmp_path, features=[[7], [8]], logits=logits, labels=[0, 1], depth=[1, 2])
-    assert source.load("train", None).inputs[:, source.outputs.width :].tolist() == logits
+    assert (
+        source.load("train", source.kind(layout=source.layout))
+        .inputs[:, source.layout.width :]
+        .tolist()
+        == logits
+    )
     assert "data.npz: did not use 'depth'." in source.notes
 
 
@@ -290,7 +303,7 @@ def test_logits_beside_features_are_scored_and_other_arrays_are_named(tmp_path):
 )
 def test_arrays_without_a_plain_picture_are_refused(tmp_path, pixels, message):
     with pytest.raises(BadInput, match=message):
-        archive(tmp_path, images=pixels, labels=[0, 1, 1]).load("train", GREY)
+        archive(tmp_path, images=pixels, labels=[0, 1, 1]).load("train", Images(geometry=GREY))
 
 
 def test_tiny_imagenets_layout_is_refused_with_flags_that_work(tmp_path):
@@ -302,7 +315,7 @@ def test_tiny_imagenets_layout_is_refused_with_flags_that_work(tmp_path):
         open_user_data(tmp_path, labelled=True)
     assert f"--train {tmp_path / 'train'} alone, or add --test {labels}" in str(raised.value)
     assert open_user_data(tmp_path / "train", labelled=True).class_names == ["n1", "n2"]
-    data = open_user_data(labels, labelled=True).load("train", GREY)
+    data = open_user_data(labels, labelled=True).load("train", Images(geometry=GREY))
     assert (values(data), data.labels.tolist()) == ([3, 4], [1, 0])
     with pytest.raises(BadInput, match="val has no class folders, only images/"):
         open_user_data(tmp_path / "val", labelled=True)

@@ -3,14 +3,17 @@ import pytest
 import torch
 from scipy.special import expit, log_softmax, softmax
 
-from uqbench.inputs.opening import open_user_data
+from uqbench.inputs.kinds import open_user_data
 from uqbench.inputs.outputs.checking import checked_outputs
+from uqbench.inputs.outputs.kind import ClassifierOutputs
+from uqbench.inputs.rows.kind import Rows
 from uqbench.messages.errors import BadInput
 
 RANDOM = np.random.default_rng(0)
 FEATURES, WEIGHT, BIAS = RANDOM.normal(size=(30, 5)), RANDOM.normal(size=(3, 5)), [1.0, -2.0, 0.5]
 LOGITS = FEATURES @ WEIGHT.T + BIAS
 LABELS = np.arange(30) % 3
+OUTPUTS = ClassifierOutputs.model_construct()
 WHOLE = {"features": FEATURES, "logits": LOGITS, "labels": LABELS}
 HEAD = {"head_weight": WEIGHT, "head_bias": BIAS}
 
@@ -30,31 +33,31 @@ def archive(tmp_path):
 )
 def test_features_and_logits_lie_side_by_side(archive, change):
     source = archive(WHOLE | HEAD | change)
-    inputs = source.load("train", None).inputs
-    assert (inputs.dtype, source.outputs.width, source.outputs.classes) == (np.float32, 5, 3)
+    inputs = source.load("train", OUTPUTS).inputs
+    assert (inputs.dtype, source.layout.width, source.layout.classes) == (np.float32, 5, 3)
     np.testing.assert_allclose(inputs, np.hstack([FEATURES, LOGITS]), atol=1e-5)
-    np.testing.assert_allclose(source.outputs.head[0], WEIGHT, atol=1e-6)
+    np.testing.assert_allclose(source.layout.head[0], WEIGHT, atol=1e-6)
 
 
 def test_labels_index_the_logits_in_splits_that_lack_classes(archive):
     arrays = {"train_logits": LOGITS[:2], "train_labels": [2, 2]}
     source = archive(arrays | {"logits_test": LOGITS[2:3], "labels_test": [1.0]})
-    assert (source.class_names, source.outputs.width) == (["0", "1", "2"], 0)
-    assert [source.load(split, None).labels.tolist() for split in source.splits] == [[2, 2], [1]]
+    assert (source.class_names, source.layout.width) == (["0", "1", "2"], 0)
+    assert [source.load(split, OUTPUTS).labels.tolist() for split in source.splits] == [[2, 2], [1]]
 
 
 def test_class_names_follow_the_logits(archive):
     source = archive({"logits": LOGITS[:2], "labels": ["a", "z"], "classes": ["z", "m", "a"]})
-    assert source.load("train", None).labels.tolist() == [2, 0]
+    assert source.load("train", OUTPUTS).labels.tolist() == [2, 0]
 
 
 @pytest.mark.parametrize("logit", [LOGITS[:, 0], LOGITS[:, :1]])
 def test_one_logit_is_two_classes(archive, logit):
     arrays = {"logits": logit, "labels": LABELS > 0, "head_weight": WEIGHT[0], "head_bias": BIAS[0]}
     source = archive(WHOLE | arrays)
-    logits = source.load("train", None).inputs[:, 5:]
+    logits = source.load("train", OUTPUTS).inputs[:, 5:]
     np.testing.assert_allclose(softmax(logits, axis=1)[:, 1], expit(LOGITS[:, 0]), atol=1e-6)
-    weight, bias = source.outputs.head
+    weight, bias = source.layout.head
     np.testing.assert_allclose(FEATURES @ weight.T + bias, logits, atol=1e-5)
 
 
@@ -76,7 +79,7 @@ def test_every_unused_array_is_named(archive):
     extra = {"images": np.zeros((30, 2, 2), "u1"), "paths": np.array([None])}
     assert archive(WHOLE | extra).notes == ["a.npz: did not use 'images', 'paths'."]
     as_data = archive(WHOLE, logits=False)
-    assert (as_data.outputs, as_data.native_shape()) == (None, (5,))
+    assert (as_data.kind, as_data.native_shape()) == (Rows, (5,))
     assert as_data.notes == ["a.npz: did not use 'logits'."]
 
 
@@ -84,7 +87,7 @@ def test_a_row_that_is_not_finite_is_refused_or_skipped(archive):
     logits = np.where(np.arange(30)[:, None] == 4, np.nan, LOGITS)
     with pytest.raises(BadInput, match="row 4"):
         checked_outputs(FEATURES, logits, WEIGHT, BIAS, "test")
-    data = archive(WHOLE | HEAD | {"logits": logits}, skip_bad=True).load("train", None)
+    data = archive(WHOLE | HEAD | {"logits": logits}, skip_bad=True).load("train", OUTPUTS)
     assert data.ids[3:5] == ["3", "5"]
 
 

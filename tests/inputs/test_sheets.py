@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from uqbench.inputs.opening import open_user_data
+from uqbench.inputs.kinds import open_user_data
+from uqbench.inputs.rows.kind import Rows
 from uqbench.messages.errors import BadInput
 
 ROWS = 40
@@ -66,11 +67,11 @@ def test_a_models_own_features_are_never_taken_for_counters(sheet):
 def test_booleans_in_any_case_are_one_and_zero(sheet):
     table = {"wet": ["True", "FALSE", "true", "false"], "note": ["true", "a", "b", ""]}
     source = sheet(table | {"label": list("abab"), "is_ood": [False] * 4})
-    assert source.load("train", None).inputs.tolist() == [[1], [0], [1], [0]]
+    assert source.load("train", Rows()).inputs.tolist() == [[1], [0], [1], [0]]
     other = sheet({"wet": ["0", "TRUE"]}, labelled=False, columns=source.columns)
-    assert other.load("test", None).inputs.tolist() == [[0], [1]]
+    assert other.load("test", Rows()).inputs.tolist() == [[0], [1]]
     with pytest.raises(BadInput, match="line 4: 'maybe' in the column 'wet'"):
-        sheet({"wet": ["True", "False", "maybe"], "label": list("aba")}).load("train", None)
+        sheet({"wet": ["True", "False", "maybe"], "label": list("aba")}).load("train", Rows())
 
 
 def test_whole_floats_are_the_same_class_but_leading_zeros_are_not(sheet):
@@ -79,5 +80,5 @@ def test_whole_floats_are_the_same_class_but_leading_zeros_are_not(sheet):
     splits = ["train"] * len(train) + ["test"] * len(test)
     source = sheet({"x": [0.5] * 10, "label": train + test, "split": splits})
     assert sorted(source.class_names) == ["007", "1.0", "1.1", "1.10", "7"]
-    found = [source.class_names[label] for label in source.load("test", None).labels]
+    found = [source.class_names[label] for label in source.load("test", Rows()).labels]
     assert found == ["7", "7", "1.0", "007"]

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from uqbench.inputs.images.conversion import UnreadableImage, conform, read_image
-from uqbench.inputs.opening import open_user_data
+from uqbench.inputs.kinds import open_user_data
 from uqbench.interface.preprocessing import Geometry
 
 LEVELS = np.array([[0, 51, 102, 255]])

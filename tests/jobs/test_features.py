@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group
 
-from uqbench.jobs.features import project
+from uqbench.questions.novelty.features import project
 
 INSIDE = np.array([[-1.0, 0], [1, 0], [-1, 0], [1, 0]])  # a spread of 1
 OUTSIDE = np.array([[1.0, 0], [1, 2], [4, 4]])

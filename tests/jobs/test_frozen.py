@@ -89,7 +89,8 @@ def test_folds_cut_no_group_and_take_no_class_away():
 
 
 def test_all_methods_are_judged_on_the_same_held_out_inputs(bench, arrays, monkeypatch):
-    monkeypatch.setattr("uqbench.sources.frozen.ENOUGH_HELD_OUT", 25)
+    for module in ("frozen", "cross_fitting"):
+        monkeypatch.setattr(f"uqbench.sources.{module}.ENOUGH_HELD_OUT", 25)
     rows = bench(SUITE + "options.duq.recipe.epochs = 1", methods=["knn", "duq"]).validation
     ours, theirs = (rows.loc[rows["method"] == each, "index"].tolist() for each in ("knn", "duq"))
     assert ours == theirs and 25 <= len(ours) < 40

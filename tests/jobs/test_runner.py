@@ -288,7 +288,7 @@ def test_a_data_set_and_a_network_come_from_a_plugin(bench, write):
 @pytest.mark.slow
 def test_a_saved_method_gives_the_same_scores_in_a_new_process(bench, tmp_path):
     from uqbench.experiment.configured import ConfiguredMethod
-    from uqbench.experiment.prepared import prepare
+    from uqbench.experiment.preparing import prepare
     from uqbench.experiment.schema import Benchmark
     from uqbench.jobs.fitted import Fitted
     from uqbench.plugins.registry import load_registry

@@ -5,7 +5,7 @@ import torch
 
 from uqbench import Outputs, Task
 from uqbench.experiment.configured import Labels
-from uqbench.experiment.prepared import prepare
+from uqbench.experiment.preparing import prepare
 from uqbench.experiment.schema import Benchmark, Options
 from uqbench.jobs.fitted import Fitted
 from uqbench.networks.architecture import Architecture

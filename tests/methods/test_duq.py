@@ -12,9 +12,10 @@ from torch.nn import functional
 from uqbench.methods.duq import DUQ
 from uqbench.methods.spherical_duq import SphericalDUQ
 
-from uqbench import Backbone, Batch, Query, Split
+from uqbench import Backbone, Batch, Query
 from uqbench.fast import fast_path
-from uqbench.interface.preprocessing import Preprocessing
+from uqbench.inputs.rows.kind import Rows
+from uqbench.inputs.stored_split import StoredSplit
 from uqbench.networks.architecture import Architecture
 from uqbench.training.inference import forward
 from uqbench.training.loop import Trainer
@@ -110,8 +111,8 @@ def test_a_thousand_classes_do_not_collapse():
     random, classes = np.random.default_rng(0), 1000
     labels = np.arange(3 * classes) % classes
     points = random.normal(size=(classes, 32))[labels] + 0.1 * random.normal(size=(len(labels), 32))
-    raw = Preprocessing(geometry=None, mean=(0,) * 32, deviation=(1,) * 32)
-    train = Split(points, np.arange(len(labels)), labels, raw, torch.device("cpu"))
+    raw = Rows(mean=(0,) * 32, deviation=(1,) * 32)
+    train = StoredSplit(points, np.arange(len(labels)), labels, raw, torch.device("cpu"))
     torch.manual_seed(0)
     backbone = Architecture(name="mlp", shape=(32,), classes=classes).backbone()
     model = DUQ().build(backbone, classes)
@@ -252,8 +253,8 @@ def test_it_trains_on_networks_without_a_native_second_derivative(name):
 
 def test_even_a_rare_class_starts_at_its_mean():
     labels = np.array([0] * 2999 + [1])
-    raw = Preprocessing(geometry=None, mean=(0,), deviation=(1,))
-    train = Split(labels[:, None] + 1.0, np.arange(3000), labels, raw, torch.device("cpu"))
+    raw = Rows(mean=(0,), deviation=(1,))
+    train = StoredSplit(labels[:, None] + 1.0, np.arange(3000), labels, raw, torch.device("cpu"))
     torch.manual_seed(0)
     model = DUQ(centroid_size=3).build(Backbone(nn.Identity(), 1), 2).requires_grad_(False)
     model.before_training(train)
@@ -270,8 +271,8 @@ def test_the_extra_layer_is_a_linear_map_of_the_backbones_features():
 
 def test_only_features_longer_than_in_training_change_the_kernels_by_their_length():
     points = np.random.default_rng(0).normal(size=(50, 3))
-    raw = Preprocessing(geometry=None, mean=(0,) * 3, deviation=(1,) * 3)
-    train = Split(points, np.arange(50), np.arange(50) % 2, raw, torch.device("cpu"))
+    raw = Rows(mean=(0,) * 3, deviation=(1,) * 3)
+    train = StoredSplit(points, np.arange(50), np.arange(50) % 2, raw, torch.device("cpu"))
     torch.manual_seed(0)
     model = SphericalDUQ().build(Backbone(nn.Identity(), 3), 2).requires_grad_(False).eval()
     model.before_training(train)

@@ -118,15 +118,11 @@ def test_a_layer_that_is_missing_or_runs_twice_is_named(given):
     net = nn.Sequential(
         nn.Flatten(), nn.Linear(192, 4), relu, nn.Linear(4, 4), relu, nn.Linear(4, 2)
     )
+    net[-1].bias.data -= net(inputs := given[1]["train"][0]).mean(dim=0).detach()
+    known = inputs, net(inputs).argmax(dim=1)
     for layer, message in (("layer9", "No layer named 'layer9'"), ("2", "'2' runs 2 times")):
         with pytest.raises(BadInput, match=message):
-            uqbench.fit(
-                Loudness(layers=layer),
-                net,
-                train=given[1]["train"],
-                validation=given[1]["test"],
-                keep=0.9,
-            )
+            uqbench.fit(Loudness(layers=layer), net, train=known, validation=known, keep=0.9)
 
 
 def test_arrays_have_no_layers_and_the_run_says_so():

@@ -3,11 +3,12 @@ import pandas as pd
 import pytest
 from uqbench.benchmarks.speed.report_scale import synthetic_run
 
+from uqbench.questions.shift.means import ShiftRecord
 from uqbench.report import publish
 from uqbench.runs.migration import migrate_run
-from uqbench.runs.record import Problem, ReferenceRecord, ShiftRecord
+from uqbench.runs.record import Problem, ReferenceRecord
 from uqbench.runs.run import COLUMNS
-from uqbench.statistics.table import PARTS
+from uqbench.statistics.metric import PARTS
 
 MARKUP, FORMULA, ODD = "<b>50%_a|b$x$</b>", "=1+1", "_[red]\\{λ#é&~数\x1b$^"
 

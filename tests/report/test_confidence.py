@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from uqbench.benchmarks.speed.report_scale import synthetic_run
 
-from uqbench.report.confidence import confident_shares
+from uqbench.questions.novelty.confidence import confident_shares
 from uqbench.report.view import View
 
 

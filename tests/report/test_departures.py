@@ -40,7 +40,7 @@ EXPECTED = [
 
 @pytest.fixture
 def save(tmp_path, monkeypatch):
-    monkeypatch.setattr("uqbench.report.figures.draw", lambda view, styles: [])
+    monkeypatch.setattr("uqbench.report.figures.draw", lambda view: [])
 
     def saved(run):
         ReportedRun.of(run).save(tmp_path / "run")
@@ -116,7 +116,7 @@ def test_an_earlier_run_gets_them_from_its_options_and_keeps_its_figures(bench, 
 
 
 def test_a_run_of_format_1_shows_that_its_duq_took_the_cheaper_step():
-    record = read_record(Path(__file__).parents[1] / "runs/format-1-pairing")
+    record = read_record(Path(__file__).with_name("format-1-pairing"))
     add_earlier_departures(record, pd.DataFrame(columns=COLUMNS["tuning"]))
     methods = record.benchmarks["parts"].methods
     assert methods["softmax"].departures == methods["spread"].departures == []

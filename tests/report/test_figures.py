@@ -4,10 +4,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from uqbench.benchmarks.speed.report_scale import synthetic_run
 
-from uqbench.report import curves, distributions, maps
+from uqbench.drawing.sheet import PanelSize, Sheet, logarithmic
+from uqbench.drawing.styles import styles_of
+from uqbench.questions.novelty import curves, distributions
+from uqbench.questions.novelty import planes as maps
 from uqbench.report.figures import draw, themed
-from uqbench.report.sheet import PanelSize, Sheet, logarithmic
-from uqbench.report.styles import styles_of
 from uqbench.report.view import View
 from uqbench.runs.folder import load_run
 
@@ -48,8 +49,8 @@ def test_scores_over_many_powers_of_ten_get_logarithmic_bins():
 
 def test_fifteen_methods_are_spread_over_panels_each_with_its_own_look():
     run = synthetic_run({f"m{number}": 1 for number in range(15)}, [0], 20)
-    styles = styles_of(run.record)
-    panels = curves.roc(view := View(run, "toy"), styles).figure.axes
+    styles = styles_of(run.record.labels)
+    panels = curves.roc(view := View(run, "toy")).figure.axes
     named = [[text.get_text() for text in axes.get_legend().get_texts()] for axes in panels]
     assert [label for group in named for label in group] == view.ranking(view.headline)
     for axes in panels:
@@ -62,7 +63,7 @@ def test_a_map_has_its_seeds_numbers_under_it(awkward, labels):
     run = load_run(awkward)
     own = run.samples[(run.samples["method"] == labels[1]) & (run.samples["seed"] == 0)]
     threshold = np.sort(own[~own["is_ood"]]["uncertainty"])[56]  # 95% of 60
-    sheet = maps.uncertainty(View(run, *run.record.benchmarks), {})
+    sheet = maps.uncertainty(View(run, *run.record.benchmarks))
     inside, outside = own[~own["is_ood"]], own[own["is_ood"]]
     accuracy = (inside["prediction"] == inside["label"]).mean()
     auroc = roc_auc_score(own["is_ood"], own["uncertainty"])
@@ -75,7 +76,7 @@ def test_six_methods_and_five_seeds_are_mapped_side_by_side():
     run = synthetic_run(dict.fromkeys("abcdef", 1), range(5), 20)
     grid = pd.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "uncertainty": [0.0, 1, 2, 3]})
     run.maps = run.results[["benchmark", "method", "seed"]].drop_duplicates().merge(grid, "cross")
-    panels = maps.uncertainty(View(run, "toy"), {}).figure.axes[:-1]
+    panels = maps.uncertainty(View(run, "toy")).figure.axes[:-1]
     titles = [axes.get_title("left") for axes in panels]
     assert titles == [f"{label}, seed {seed}" for seed in range(5) for label in "abcdef"]
     assert len({axes.get_position().y0 for axes in panels[:6]}) == 1
@@ -98,4 +99,4 @@ def test_the_label_of_a_tick_at_the_end_of_an_axis_is_whole():
 def test_degenerate_scores_are_drawn(ood, scores):
     run = synthetic_run({"a": 1}, [0], 4, ood)
     run.samples["uncertainty"] = np.resize(scores, len(run.samples))
-    assert "histograms.png" in dict(draw(View(run, "toy"), styles_of(run.record)))
+    assert "histograms.png" in dict(draw(View(run, "toy")))

@@ -3,12 +3,12 @@
 import pytest
 from uqbench.benchmarks.speed.report_scale import synthetic_run
 
+from uqbench.questions.question import Measure, of_sets
 from uqbench.report.references import reference_table
 from uqbench.report.tables import tables_of
 from uqbench.report.terminal import print_summary
-from uqbench.report.view import Measure, View
+from uqbench.report.view import View
 from uqbench.runs.record import ReferenceRecord
-from uqbench.statistics.table import of_sets
 
 SETS = {"cifar100": "near", "tin": "near"}
 SETS |= dict.fromkeys(["mnist", "svhn", "texture", "places365"], "far")
@@ -32,7 +32,7 @@ def test_each_group_has_a_mean_of_each_metric_with_its_interval():
     view = View(run := grouped(), "toy")
     for group in ("near", "far", "all"):
         sets = [name for name, distance in SETS.items() if group in (distance, "all")]
-        for metric in (each for each in of_sets(ood=True) if each.topic != "parts"):
+        for metric in (each for each in of_sets(ood=True) if each.better):
             found = view.estimate("a", Measure(f"mean_{metric.name}", group))
             assert found.mean == pytest.approx(mean(run, metric.name, sets))
             assert found.low < found.mean < found.high

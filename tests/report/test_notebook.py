@@ -60,7 +60,7 @@ def test_what_the_run_lacks_is_refused_with_the_choices(run, tmp_path):
     two = merge({tmp_path: run, tmp_path / "b": synthetic_run({"a": 1}, benchmark="other")})
     for call, message in (
         (lambda: run.table("detektion"), "no table 'detektion'.*detection, .*gaps"),
-        (lambda: run.figure("rejections"), "no figure 'rejections'.*rejection, shift"),
+        (lambda: run.figure("rejections"), "no figure 'rejections'.*rejection, maps"),
         (lambda: run.figure("maps"), "no data for the figure 'maps'"),
         (lambda: ReportedRun.of(two).table(), "Pass `benchmark`. Choose from: toy, other"),
     ):
@@ -70,7 +70,7 @@ def test_what_the_run_lacks_is_refused_with_the_choices(run, tmp_path):
 
 
 def test_a_saved_run_loads_again_with_its_report(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("uqbench.report.figures.draw", lambda view, styles: [])
+    monkeypatch.setattr("uqbench.report.figures.draw", lambda view: [])
     run.save(str(tmp_path / "new" / "run"))
     pd.testing.assert_frame_equal(load_run(tmp_path / "new/run").table(), run.table())
     assert "strong is the best" in (tmp_path / "new/run/report.html").read_text(encoding="utf-8")

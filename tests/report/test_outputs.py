@@ -12,8 +12,9 @@ from markdown_it import MarkdownIt
 from uqbench.benchmarks.speed.report_scale import synthetic_run
 
 import uqbench
-from uqbench.report import publish, text
-from uqbench.report.sheet import DPI
+from uqbench.drawing import text
+from uqbench.drawing.sheet import DPI
+from uqbench.report import publish
 
 
 def program(*names):

@@ -78,7 +78,7 @@ def test_near_and_far_need_a_run_that_has_them():
 
 
 def test_the_command_writes_the_same_table(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("uqbench.report.figures.draw", lambda view, styles: [])
+    monkeypatch.setattr("uqbench.report.figures.draw", lambda view: [])
     run.save(tmp_path)
     flags = [
         "--layout",

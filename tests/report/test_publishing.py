@@ -5,7 +5,7 @@ import pytest
 from uqbench.benchmarks.speed.report_scale import synthetic_run
 
 from uqbench.report import fingerprints, publish
-from uqbench.report.figures import FIGURES
+from uqbench.report.figures import CHARTS
 from uqbench.runs.analysis import analyse
 from uqbench.runs.folder import load_run
 from uqbench.runs.merging import merge
@@ -23,7 +23,7 @@ def work(monkeypatch):
     )
     monkeypatch.setattr(
         "uqbench.report.figures.draw",
-        lambda view, styles: done.append(f"draw {view.name}") or [("roc.pdf", b"figure")],
+        lambda view: done.append(f"draw {view.name}") or [("roc.pdf", b"figure")],
     )
     return done
 
@@ -49,7 +49,7 @@ def test_every_table_and_figure_is_written_in_each_format(awkward):
     tables = re.findall(r"^\| `(\w+)` \|", manual.split("### Tables")[1].split("\n#")[0], re.M)
     tables.remove("groups")  # which takes three OoD sets
     assert endings("tables") == {f"{kind}.{x}" for kind in tables for x in ("csv", "md", "tex")}
-    assert endings("figures") == {f"{kind}.{x}" for kind in FIGURES for x in ("pdf", "png")}
+    assert endings("figures") == {f"{kind}.{x}" for kind in CHARTS for x in ("pdf", "png")}
 
 
 def test_an_unchanged_rerun_computes_nothing_and_touches_no_file(tmp_path, work):

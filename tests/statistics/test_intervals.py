@@ -13,11 +13,11 @@ from scipy import stats
 from scipy.special import expit, logit, ndtr, ndtri
 from uqbench.benchmarks.speed.report_scale import synthetic_run
 
+from uqbench.questions import METRICS
 from uqbench.runs.analysis import measured_columns
 from uqbench.runs.scores import MethodScores, Scores
 from uqbench.statistics import influence
 from uqbench.statistics.intervals import Measurement, Sampling, compare, interval
-from uqbench.statistics.table import METRICS
 
 RECORD = synthetic_run({"any": 1}, [0], 5).record.benchmarks["toy"]
 
@@ -148,7 +148,7 @@ def test_no_seeds_settle_a_gap_within_the_test_sets_noise():
 def main_metrics(monkeypatch):
     """The simulations that use `trial` know the truth of these alone."""
     kept = {name: METRICS[name] for name in ("accuracy", "auroc", "fpr95")}
-    monkeypatch.setattr("uqbench.statistics.table.METRICS", kept)
+    monkeypatch.setattr("uqbench.statistics.metric.METRICS", kept)
 
 
 def trial(random, shifts, count):

@@ -11,9 +11,10 @@ from uqbench.benchmarks.speed.report_scale import synthetic_run
 
 from uqbench.experiment.references import Reference
 from uqbench.jobs.references import check_figures
+from uqbench.questions import METRICS
 from uqbench.report import publish
 from uqbench.statistics.intervals import Measurement, Sampling, interval
-from uqbench.statistics.table import METRICS, PARTS, Metric
+from uqbench.statistics.metric import PARTS, Metric
 
 
 def drawn(random, count, overconfidence=1.5):
@@ -55,16 +56,14 @@ def test_an_influence_is_what_leaving_the_input_out_changes(name, decimals):
         assert found.std() == pytest.approx(expected.std(), rel=0.15)
 
 
-@pytest.mark.parametrize(("needs", "table"), [("id", "classification"), ("ood", "precision")])
-def test_one_declaration_takes_a_metric_to_the_results_and_tables(
-    needs, table, monkeypatch, tmp_path
-):
+@pytest.mark.parametrize("needs", ["id", "ood"])
+def test_one_declaration_takes_a_metric_to_the_results_and_intervals(needs, monkeypatch, tmp_path):
     metric = Metric(
         "spread", "Spread", "lower", {needs: ["uncertainty"]},
         lambda scores: np.square(scores).mean(), lambda scores: [np.square(scores)], (0, np.inf),
     )  # fmt: skip
     monkeypatch.setitem(METRICS, metric.name, metric)
-    monkeypatch.setattr("uqbench.report.figures.draw", lambda view, styles: [])
+    monkeypatch.setattr("uqbench.report.figures.draw", lambda view: [])
     run = synthetic_run({"a": 1, "b": 3}, [0], 400)
     publish(run, tmp_path)
     scores = run.samples.query(f"method == 'a' and is_ood == {needs == 'ood'}")["uncertainty"] ** 2
@@ -77,9 +76,6 @@ def test_one_declaration_takes_a_metric_to_the_results_and_tables(
     assert high - low == pytest.approx(2 * 1.96 * scores.sem(), rel=0.02)
     a, b = run.results.query("metric == 'spread'")["value"]
     assert comparisons["difference"].item() == pytest.approx(a - b)
-    shown = (tmp_path / f"tables/toy-{table}.md").read_text(encoding="utf-8")
-    assert "Spread ↓" in shown and f"**{min(a, b):.3f}**" in shown
-    assert f"({low:.3f}–{high:.3f})" in shown
     check_figures(Reference(source="x", spread={"noise": {"a": 7}} if needs == "ood" else {"a": 7}))
 
 

@@ -8,8 +8,9 @@ from PIL import Image
 
 import uqbench
 from uqbench import BadInput, Outputs
+from uqbench.inputs.images.kind import Images
 from uqbench.inputs.images.streamed import StreamedImages
-from uqbench.inputs.opening import open_user_data
+from uqbench.inputs.kinds import open_user_data
 from uqbench.interface.preprocessing import Geometry
 from uqbench.store import mapped
 from uqbench.store.tensors import load_state, save_state
@@ -49,7 +50,8 @@ def test_mapped_outputs_give_the_same_scores(given_as, monkeypatch, tmp_path, be
     model = torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.Softplus(), torch.nn.Linear(8, 3))
     model.requires_grad_(False)
     inputs = {name: torch.randn(150, 6) for name in ("train", "test", "ood")}
-    sets = {name: (x, torch.arange(150) % 3) for name, x in inputs.items()}
+    model[2].bias -= model(inputs["train"]).mean(dim=0)  # so that it predicts every class
+    sets = {name: (x, model(x).argmax(dim=1)) for name, x in inputs.items()}
     outputs = {name: Outputs(model[:2](x), model(x), y) for name, (x, y) in sets.items()}
     for name, each in outputs.items():
         head = {"head_weight": model[2].weight, "head_bias": model[2].bias}
@@ -106,7 +108,7 @@ def test_a_streamed_image_that_changes_is_named(photos, cache, monkeypatch, proc
     monkeypatch.setattr("uqbench.inputs.decoded.MOST_KEPT_BYTES", 0)
     monkeypatch.setattr("uqbench.inputs.images.streamed.decoders", lambda: processes)
     data = open_user_data(photos, labelled=True, skip_bad=True)
-    images = data.load("train", Geometry(height=10, width=12, channels=3)).inputs
+    images = data.load("train", Images(geometry=Geometry(height=10, width=12, channels=3))).inputs
     assert isinstance(images, StreamedImages)
     assert (images[:20][1] == np.asarray(Image.open(photos / "a/3.png"))).all()
     Image.new("RGB", (12, 10)).save(photos / "a/3.png")

@@ -2,17 +2,22 @@ import numpy as np
 import pytest
 import torch
 
-from uqbench import Split
-from uqbench.interface.preprocessing import Geometry, Preprocessing
-from uqbench.training.batching import Batches, augment, resized_crop
+from uqbench.inputs.images.augmentation import augment, resized_crop
+from uqbench.inputs.images.kind import Images
+from uqbench.inputs.rows.kind import Rows
+from uqbench.inputs.stored_split import StoredSplit
+from uqbench.interface.preprocessing import Geometry
+from uqbench.training.batching import Batches
 from uqbench.training.recipe import Recipe
 
 CPU = torch.device("cpu")
 
 
 def numbered(count):
-    raw = Preprocessing(geometry=None, mean=(0,), deviation=(1,))
-    return Split(np.arange(count)[:, None] * 1.0, np.arange(count), np.arange(count), raw, CPU)
+    raw = Rows(mean=(0,), deviation=(1,))
+    return StoredSplit(
+        np.arange(count)[:, None] * 1.0, np.arange(count), np.arange(count), raw, CPU
+    )
 
 
 def test_each_image_is_one_of_its_own_padded_crops_and_all_occur():
@@ -57,12 +62,12 @@ def test_a_memory_map_and_an_array_give_the_same_normalised_batch(tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (6, 2, 2, 3), dtype=np.uint8)
     np.save(tmp_path / "images.npy", images)
     mean, deviation = (0.1, 0.2, 0.3), (0.5, 0.25, 1.0)
-    colour = Preprocessing(
+    colour = Images(
         geometry=Geometry(height=2, width=2, channels=3), mean=mean, deviation=deviation
     )
     expected = ((images[[1, 5]] / 255 - mean) / deviation).transpose(0, 3, 1, 2)
     for array in (images, np.load(tmp_path / "images.npy", mmap_mode="r")):
-        split = Split(array, np.array([5, 3, 1]), np.array([7, 8, 9]), colour, CPU)
+        split = StoredSplit(array, np.array([5, 3, 1]), np.array([7, 8, 9]), colour, CPU)
         inputs, labels = split.take(torch.tensor([2, 0]))
         np.testing.assert_allclose(inputs, expected, atol=1e-6)
         assert labels.tolist() == [9, 7]

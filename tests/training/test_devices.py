@@ -103,7 +103,8 @@ def test_batches_shrink_until_they_fit_and_give_the_same_scores():
 def test_a_callers_batches_shrink_too(monkeypatch):
     torch.manual_seed(0)
     model, inputs = nn.Sequential(Cramped(), nn.Linear(4, 3)), torch.randn(2, 23, 4)
-    sets = {"test": (inputs[0], torch.arange(23) % 3), "ood": {"other": inputs[1]}}
+    labels = torch.cat([model(part).argmax(dim=1) for part in inputs[0].split(1)])
+    sets = {"test": (inputs[0], labels), "ood": {"other": inputs[1]}}
     scores = compare(model, **sets, methods="energy").samples["uncertainty"]
     monkeypatch.setattr(Cramped, "room", 100)
     expected = -model(inputs.flatten(0, 1)).logsumexp(dim=1)

@@ -6,20 +6,20 @@ import torch
 from torch import nn
 from uqbench.methods.duq import DUQ
 
-from uqbench import Backbone, Classifier, Split
-from uqbench.interface.preprocessing import Geometry, Preprocessing
+from uqbench import Backbone, Classifier
+from uqbench.inputs.images.kind import Images
+from uqbench.inputs.stored_split import StoredSplit
+from uqbench.interface.preprocessing import Geometry
 from uqbench.training import loop as training
 from uqbench.training.loop import Diverged, Trainer
 from uqbench.training.recipe import Recipe
 
-GREY = Preprocessing(
-    geometry=Geometry(height=8, width=8, channels=1), mean=(0.5,), deviation=(0.3,)
-)
+GREY = Images(geometry=Geometry(height=8, width=8, channels=1), mean=(0.5,), deviation=(0.3,))
 
 
 def split(count=40):
     images = np.random.default_rng(0).integers(0, 256, (count, 8, 8, 1), dtype=np.uint8)
-    return Split(images, np.arange(count), np.arange(count) % 3, GREY, torch.device("cpu"))
+    return StoredSplit(images, np.arange(count), np.arange(count) % 3, GREY, torch.device("cpu"))
 
 
 def backbone(dropout=0.3):

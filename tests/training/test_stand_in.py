@@ -6,8 +6,9 @@ import torch
 from torch import nn
 from uqbench.benchmarks.speed import dispatches, workloads
 
-from uqbench import Backbone, Classifier, Outputs, Split
+from uqbench import Backbone, Classifier, Outputs
 from uqbench.fast import fast_path
+from uqbench.inputs.stored_split import StoredSplit
 from uqbench.interface.model import HeldOnHost
 from uqbench.jobs.checks import Checker, Subject
 from uqbench.jobs.fitted import Fitted
@@ -101,7 +102,7 @@ def test_mapped_images_are_read_ahead_and_sent_without_a_wait(tmp_path):
     def trained(array, device):
         torch.manual_seed(0)
         model = Classifier(Backbone(nn.Flatten(), 28 * 28), 10)
-        train = Split(array, np.arange(48), labels, preprocessing, device)
+        train = StoredSplit(array, np.arange(48), labels, preprocessing, device)
         trainer = Trainer(model, train, recipe, seed=0)
         trainer.step()
         return trainer

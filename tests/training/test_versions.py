@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from uqbench.experiment.configured import Labels
-from uqbench.experiment.prepared import prepare
+from uqbench.experiment.preparing import prepare
 from uqbench.experiment.schema import Benchmark
 from uqbench.interface.preprocessing import Geometry
 from uqbench.networks.built_in import BUILT_IN, IDENTITY

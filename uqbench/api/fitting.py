@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from uqbench.api.handed import benchmark_of, fits_anything, handed_source, kinds_of, scratch_cache
-from uqbench.detector.handed import HandedDetector
-from uqbench.experiment.configured import Labels, obstacle
-from uqbench.experiment.schema import Options
+from uqbench.api.calls import experiment_of, methods_of
+from uqbench.api.launch import inspect_classifiers, planned
+from uqbench.detector.detector import Detector
+from uqbench.detector.fitted import detector_of
 from uqbench.jobs.fitted import Fitted
 from uqbench.jobs.tuning import tune
 from uqbench.messages.errors import BadInput, Unmet
@@ -33,7 +33,7 @@ def fit(
     deviation: Sequence[float] | float | None = None,
     plugins: Iterable[Path | str] = (),
     device: str | torch.device | None = None,
-) -> HandedDetector:
+) -> Detector:
     """Fit one post-hoc method, with a threshold that keeps that share of data like `validation`.
 
     `options` are the method's own, such as {"neighbours": 10}, and may hold a grid under "tune".
@@ -42,31 +42,27 @@ def fit(
     require_share(keep, "`keep`")
     if isinstance(model, list | tuple) or validation is None:
         raise BadInput("A detector takes one model, and `validation` data to set its threshold on.")
-    registry, spec = benchmark_of(
-        [method],
-        plugins,
-        {},
-        train="data",
-        validation_ood=None if validation_ood is None else "validation_ood",
-        classes=None if classes is None else list(classes),
-        deviation=None if deviation is None else torch.as_tensor(deviation).double().tolist(),
-    )
-    (label,) = spec.methods or []
-    own = {label: Options.parse(dict(options or {}), "`options`")}
-    Labels(registry, [spec.options, own], {}).resolve(label)  # before any data is read
-    splits = {"validation": validation, "validation_ood": validation_ood}
-    splits["train"] = train if fits_anything(kinds_of(registry, spec)) else None
-    with scratch_cache() as cache:
-        source, _ = handed_source(model, splits, {}, spec, registry, cache, device, head)
-        configured = Labels(registry, [spec.options, own], {}, source.prepared).resolve(label)
+    keys = {
+        "train": train, "validation": validation, "validation_ood": validation_ood,
+        "classes": classes, "deviation": deviation,
+    }  # fmt: skip
+    known = methods_of([method], plugins)
+    own = {(label := next(iter(known[1]))): options or {}}
+    with experiment_of("data", model, head, known, device, keys, own) as (experiment, placement):
+        plan = planned(experiment, placement)
+        for problem, _ in plan.problems:
+            if problem.kind != "warning" and problem.method in (None, label):
+                raise BadInput(f"{label} cannot be fitted. {problem.reason}")
+        inspect_classifiers(plan, placement)
+        source, configured = plan.benchmarks["data"].source, plan.benchmarks["data"].by_label[label]
+        assert configured is not None
         try:
-            if reason := obstacle(label, configured, source.prepared, source.lacks, registry, 1):
-                raise Unmet(reason)
-            fitted = Fitted(source, tune(source, configured, 0)[0], 0)
-            scores = fitted.predict(held_out := source.prepared.splits["validation"])[0].uncertainty
-            unfit = fitted.failed_assumption(held_out)
+            tuned = tune(source, configured, 0)
+            fitted = Fitted(source, tuned.configured, 0)
+            scores = fitted.held_out[0].uncertainty
+            unfit = fitted.failed_assumption(source.prepared.splits["validation"])
         except Unmet as error:
             raise BadInput(f"{label} cannot be fitted. {error}") from None
-    for warning in filter(None, [unfit, shortfall(keep, len(scores))]):
+    for warning in filter(None, [*tuned.dropped, unfit, shortfall(keep, len(scores))]):
         say(f"Warning: {warning}")
-    return HandedDetector.of(fitted, label, keep, choose_threshold(scores.numpy(), keep))
+    return detector_of(fitted, label, keep, choose_threshold(scores.numpy(), keep))

@@ -5,13 +5,28 @@ import os
 import sys
 from collections.abc import Callable
 from functools import wraps
+from inspect import Signature
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
-from uqbench.cli import authoring, caching, listing, reports, running, shipping
+from uqbench.cli import authoring, caching, detectors, listing, reports, running
 from uqbench.messages.errors import BadInput
 
+
+class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """The flags of `run` take a second to import, so only that command waits for them."""
+        if args[:1] == ["run"]:
+            alone = typer.Typer(add_completion=False)
+            _register("run", running.run, alone, running.signature())
+            self.commands["run"] = typer.main.get_command(alone)
+        return super().resolve_command(ctx, args)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Compare uncertainty methods for classifiers. To start, try `uqbench run quick`.",
     no_args_is_help=True,
     add_completion=False,
@@ -19,8 +34,9 @@ app = typer.Typer(
 )
 
 
-def _register(name: str, command: Callable[..., None]) -> None:
-    @app.command(name)
+def _register(
+    name: str, command: Callable[..., None], to: typer.Typer = app, flags: Signature | None = None
+) -> None:
     @wraps(command)
     def without_tracebacks(*args: object, **kwargs: object) -> None:
         try:
@@ -32,14 +48,18 @@ def _register(name: str, command: Callable[..., None]) -> None:
             bad_input = isinstance(error, BadInput | PermissionError)
             raise typer.Exit(2 if bad_input else 1) from None
 
+    if flags is not None:
+        vars(without_tracebacks)["__signature__"] = flags
+    to.command(name)(without_tracebacks)
 
-_register("run", running.run)
+
+_register("run", running.run, flags=Signature())
 _register("report", reports.report)
 _register("list", listing.list_everything)
 _register("new", authoring.new)
 _register("check", authoring.check)
-_register("export", shipping.export)
-_register("predict", shipping.predict)
+_register("export", detectors.export)
+_register("predict", detectors.predict)
 _register("inputs", reports.inputs)
 _register("import", reports.import_scores)
 _register("cache", caching.cache)

@@ -90,7 +90,7 @@ def inputs(
 
     Add a column `uncertainty` to the list, and pass it to `uqbench import`.
     """
-    from uqbench.report.formats import csv_of_frame
+    from uqbench.drawing.formats import csv_of_frame
     from uqbench.runs.folder import load_run
     from uqbench.runs.importing import listed_inputs
     from uqbench.store.files import write_bytes

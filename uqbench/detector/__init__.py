@@ -1,1 +1,1 @@
-"""Exporting a method, and the detector that results."""
+"""The detector, and exporting, saving and loading it."""

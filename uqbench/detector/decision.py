@@ -1,12 +1,10 @@
 """What a detector answers for one input."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-
-from uqbench.interface.method import Prediction
 
 UNCERTAIN, ERROR = "uncertain", "error"
 
@@ -35,30 +33,14 @@ class Decision(_Unpacked):
         return "" if self.accepted else ERROR if self.error else self.fault or UNCERTAIN
 
     def with_fault(self, fault: str) -> Self:
-        decision = super()._replace(accepted=self.accepted and not fault)
-        decision.fault = fault
-        return decision
+        self.fault = fault
+        return self
 
     def _replace(self, **changes: Any) -> Self:
-        decision = super()._replace(**changes)
-        decision.fault = self.fault
-        return decision
+        return super()._replace(**changes).with_fault(self.fault)
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, reason={self.reason!r})"
-
-
-def decisions(
-    paths: Sequence[str], answer: Prediction, classes: list[str], threshold: float
-) -> list[Decision]:
-    assert answer.confidence is not None
-    columns = (answer.log_probabilities.argmax(dim=1), answer.confidence, answer.uncertainty)
-    return [
-        Decision(path, classes[index], confidence, score, score <= threshold)
-        for path, index, confidence, score in zip(
-            paths, *(column.tolist() for column in columns), strict=True
-        )
-    ]
 
 
 def decision_table(rows: Iterable[Decision]) -> pd.DataFrame:

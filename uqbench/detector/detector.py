@@ -1,110 +1,155 @@
-"""An exported detector: it predicts a class for each input, and accepts or rejects it."""
+"""The detector: preprocessing, a fitted method and a threshold. It classifies, and may reject."""
 
-import sys
+import os
 from collections.abc import Iterator
-from itertools import chain, islice
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
 
-from uqbench.detector.decision import Decision, decision_table, decisions
-from uqbench.detector.incoming import Incoming, Named, is_live
+from uqbench.detector.decision import Decision, decision_table
+from uqbench.detector.feeds import Feed
+from uqbench.detector.folder import write_detector
 from uqbench.detector.manifest import DetectorRecord
-from uqbench.interface.method import Method
+from uqbench.inputs.tensors.torch_datasets import count_of, rows_of
+from uqbench.interface.method import Method, Prediction, Query
 from uqbench.interface.model import Backbone
-from uqbench.interface.preprocessing import Normaliser
-from uqbench.interface.split import inference_batch_size, sent
+from uqbench.interface.split import BatchLimit
 from uqbench.messages.errors import BadInput
-from uqbench.training.inference import InvalidPrediction, evaluating, predict_inputs
+from uqbench.plugins.saved import SavedMethod
+from uqbench.store.tensors import Unsaveable
+from uqbench.training.inference import (
+    InvalidPrediction,
+    evaluating,
+    joined_predictions,
+    predict_query,
+)
+
+
+class Verdict(NamedTuple):
+    """Each is (batch,)."""
+
+    prediction: Tensor
+    confidence: Tensor
+    uncertainty: Tensor
+    accepted: Tensor
 
 
 class Detector:
-    """Made by `load_detector`."""
+    """Made by `uqbench.fit` or `uqbench.load_detector`.
+
+    One that was exported takes a path (an image, a folder, a CSV or an npz), an image file's bytes,
+    an open file, a PIL image, an array with one input or a batch, a DataFrame of features, or an
+    iterable of paths, bytes, files, images and arrays. One from `fit` takes what it was fitted on:
+    a batch of preprocessed tensors, a Dataset or a DataLoader, or else `Outputs`.
+    """
 
     def __init__(
-        self, about: DetectorRecord, method: Method, encoder: Backbone | None, device: torch.device
+        self, record: DetectorRecord, method: Method, feed: Feed, encoder: Backbone | None = None
     ) -> None:
-        self.classes = about.classes
-        self.threshold = about.threshold
+        self.record, self.feed, self.classes = record, feed, record.classes
+        self.threshold = record.threshold
         """An input is accepted if its uncertainty is at most this, and it is no dead frame."""
-        self.notes: list[str] = []
+        self._method, self._encoder, self._limit = method, encoder, BatchLimit()
+
+    @property
+    def notes(self) -> list[str]:
         """What the latest call ignored, such as stray files in a folder."""
-        self._about, self._method, self._encoder = about, method, encoder
-        self._device = device
-        assert about.preprocessing is not None
-        self._preprocessing = about.preprocessing
-        self._normalise = Normaliser(about.preprocessing, device)
-        self._batch_size = inference_batch_size(about.preprocessing.shape, device)
-        self._fitting = sys.maxsize
+        return self.feed.notes
 
     def predict(self, inputs: Any) -> pd.DataFrame:
-        """A row per input, with the columns of `uqbench predict`.
-
-        `inputs` is a path (an image, a folder, a CSV or an npz), an image file's bytes, an open
-        file, a PIL image, an array with one input or a batch, a DataFrame of features, or an
-        iterable of paths, bytes, files, images and arrays.
-        """
-        return decision_table(self._rows(self._incoming().read(inputs), self._batch_size))
+        """A row per input, with the columns of `uqbench predict`."""
+        return decision_table(self.stream(inputs, self.feed.batch_size))
 
     def stream(self, inputs: Any, batch_size: int | None = None) -> Iterator[Decision]:
-        """The rows of `predict` one by one, with only a batch of images in memory.
+        """The rows of `predict` one by one, with only a batch of inputs in memory.
 
         Each item of a generator or another live source is answered before the next is asked for.
         Folders, lists and arrays are scored in batches. `batch_size` sets the batch for either.
         """
         if batch_size is not None and not (isinstance(batch_size, Integral) and batch_size > 0):
             raise BadInput(f"`batch_size` is a whole number above 0, not {batch_size!r}.")
-        incoming = self._incoming()
-        # One item may be a whole folder, which is there already and so is scored in batches.
-        items = map(incoming.read, ([x] for x in inputs) if is_live(inputs) else [inputs])
-        if batch_size:
-            yield from self._rows(chain.from_iterable(items), batch_size)
-        else:
-            for named in items:
-                yield from self._rows(named, self._batch_size)
+        for paths, errors, values in self.feed.batches(inputs, batch_size):
+            rows = iter(() if values is None else self.decide(values))
+            for path, error in zip(paths, errors, strict=True):
+                yield Decision(path, error=error) if error else next(rows)._replace(path=path)
 
-    def _incoming(self) -> Incoming:
-        incoming = Incoming(self._preprocessing, self._about.columns)
-        self.notes = incoming.notes
-        return incoming
+    def score(self, inputs: Any) -> Prediction:
+        """`log_probabilities`, `uncertainty` and `confidence`, as float64 tensors on the CPU."""
+        parts: list[Prediction] = []
+        for paths, errors, values in self.feed.batches(inputs, self.feed.batch_size):
+            for path, error in (each for each in zip(paths, errors, strict=True) if each[1]):
+                raise BadInput(f"{path or 'An input'} cannot be scored: {error}.")
+            batches = self._limit.map(partial(self._scored, values), count_of(values))
+            parts += [answer for answer, _ in batches]
+        return joined_predictions(parts)
 
-    def _rows(self, named: Iterator[Named], batch_size: int) -> Iterator[Decision]:
-        while batch := list(islice(named, batch_size)):
-            readable = [(path, values) for path, values in batch if not isinstance(values, str)]
-            rows = iter(self._within_memory(readable) if readable else ())
-            for path, values in batch:
-                yield Decision(path, error=values) if isinstance(values, str) else next(rows)
-
-    def _within_memory(self, batch: list[tuple[str, np.ndarray]]) -> list[Decision]:
-        if len(batch) <= self._fitting:
-            try:
-                return self._decide(batch)
-            except torch.OutOfMemoryError:
-                if len(batch) == 1:
-                    raise
-                self._fitting = len(batch) // 2
-        half = len(batch) // 2
-        return self._within_memory(batch[:half]) + self._within_memory(batch[half:])
-
-    def _decide(self, batch: list[tuple[str, np.ndarray]]) -> list[Decision]:
-        paths, arrays = zip(*batch, strict=True)
-        stored = sent(torch.from_numpy(np.stack(arrays)), self._device)
-        inputs = self._normalise(stored)
-        if self._encoder is not None:
-            with evaluating(self._encoder):
-                inputs = self._encoder(inputs)
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder for `load_detector`. It holds no code, and so no model of the caller's."""
+        saved, given = SavedMethod.of(self._method), self.record.classifier
+        saved = replace(saved, models=[]) if given and not given.stored else saved
+        encoder = None if self._encoder is None else dict(self._encoder.state_dict())
+        record = self.record.model_copy(update={"threshold": self.threshold})
         try:
-            answer = predict_inputs(self._method, inputs, len(self.classes))
+            write_detector(Path(folder).expanduser(), saved, encoder, record)
+        except Unsaveable as error:
+            raise BadInput(f"{self.record.method} cannot be saved: {error}") from error
+
+    def forward(self, inputs: Tensor) -> Verdict:
+        """From preprocessed inputs, in tensors alone. The ONNX graph is a trace of this."""
+        return self._verdict(self._method.predict(self._query(inputs)), self._faults(inputs))
+
+    def decide(self, values: Any) -> list[Decision]:
+        """For a batch as the feed gives it."""
+        batches = self._limit.map(partial(self._decisions, values), count_of(values))
+        return [decision for batch in batches for decision in batch]
+
+    def _decisions(self, values: Any, rows: slice) -> list[Decision]:
+        try:
+            answer, inputs = self._scored(values, rows)
         except InvalidPrediction as error:
-            if len(batch) == 1:
-                return [Decision(paths[0], error=str(error))]
+            if rows.stop - rows.start == 1:
+                return [Decision("", error=str(error))]
             # One input that overflows the network must not cost the others their scores.
-            return [decision for single in batch for decision in self._decide([single])]
-        rows = decisions(paths, answer, self.classes, self.threshold)
-        limits, geometry = self._about.frame_limits, self._preprocessing.geometry
-        if limits is None or geometry is None:
-            return rows
-        return list(map(Decision.with_fault, rows, limits.faults(stored, geometry)))
+            singles = (slice(at, at + 1) for at in range(rows.start, rows.stop))
+            return [self._decisions(values, single)[0] for single in singles]
+        faults = [(name, found.cpu()) for name, found in self._faults(inputs)]
+        columns = (column.tolist() for column in self._verdict(answer, faults))
+        listed = [(name, found.tolist()) for name, found in faults]
+        return [
+            Decision("", self.classes[index], *scores).with_fault(
+                next((name for name, found in listed if found[at]), "")
+            )
+            for at, (index, *scores) in enumerate(zip(*columns, strict=True))
+        ]
+
+    def _scored(self, values: Any, rows: slice) -> tuple[Prediction, Any]:
+        """The method's checked answer, and the preprocessed inputs."""
+        method, inputs = self._method, self.feed.preprocessed(rows_of(values, rows))
+        with evaluating(*method.models, *filter(None, [self._encoder])):
+            query, count = self._query(inputs), rows.stop - rows.start
+            return predict_query(method, query, count, len(self.classes), self.feed.device), inputs
+
+    def _query(self, inputs: Any) -> Query:
+        encoded = inputs if self._encoder is None else self._encoder(inputs.clone())
+        copy = partial(tree_map, torch.clone, encoded)
+        return Query(copy, lambda member: self._method.models[member](copy()))
+
+    def _faults(self, inputs: Any) -> list[tuple[str, Tensor]]:
+        kind, limits = self.record.preprocessing, self.record.frame_limits
+        return kind.faults(inputs, limits) if kind and limits else []
+
+    def _verdict(self, answer: Prediction, faults: list[tuple[str, Tensor]]) -> Verdict:
+        logs, uncertainty = answer.log_probabilities.double(), answer.uncertainty.double()
+        confidence = logs.amax(dim=1).exp() if answer.confidence is None else answer.confidence
+        accepted = uncertainty <= torch.tensor(self.threshold, dtype=torch.float64)
+        accepted = accepted & uncertainty.isfinite() & ~logs.isnan().any(dim=1)
+        for _, found in faults:
+            accepted = accepted & ~found
+        return Verdict(logs.argmax(dim=1), confidence.double().clamp_max(1), uncertainty, accepted)

@@ -20,11 +20,11 @@ from uqbench.detector.trial import try_dead_frames
 from uqbench.inputs.images.frames import SMALLEST_SIDE, FrameLimits
 from uqbench.messages.errors import BadInput, unknown
 from uqbench.plugins.registry import load_registry
+from uqbench.questions.question import JOB
 from uqbench.report.deployment import advice
 from uqbench.report.view import View
 from uqbench.runs.folder import load_run, read_record, read_table
 from uqbench.runs.record import IMPORTED, Provenance, RunRecord, ScoreRecord
-from uqbench.runs.run import JOB
 from uqbench.statistics.threshold import (
     choose_threshold,
     expected_share,
@@ -180,9 +180,7 @@ def export(
         graph, difference = onnx_graph(detector())
     tried = try_dead_frames(about, detector)
     manifest = write_detector(out, saved, encoder, about, graph)
-    return Exported(
-        manifest, validation, samples, tried, _unchecked(about, frame_check), difference, why
-    )
+    return Exported(manifest, validation, samples, tried, _unchecked(frame_check), difference, why)
 
 
 def _rows_of(job: ScoreRecord, table: pd.DataFrame) -> pd.DataFrame:
@@ -202,12 +200,10 @@ def _recommended(run: Path, benchmark: str) -> tuple[str, str]:
     return view.recommendation.method, advice(view)
 
 
-def _unchecked(about: DetectorRecord, frame_check: bool) -> str:
-    if about.frame_limits or not about.preprocessing:
-        return ""
+def _unchecked(frame_check: bool) -> str:
     if not frame_check:
         return "--no-frame-check was given"
-    return f"images under {SMALLEST_SIDE} pixels a side are too small for image statistics"
+    return f"the run has no limits for them. Those take images of {SMALLEST_SIDE} pixels a side"
 
 
 def _choose_benchmark(record: RunRecord, name: str | None) -> str:

@@ -35,7 +35,7 @@ def write_detector(
             if encoder is None
             else _store(out, "encoder", partial(save_state, state=encoder)),
             onnx=hashlib.sha256(graph).hexdigest() if graph else None,
-            **dict(about),
+            **{key: getattr(about, key) for key in DetectorRecord.model_fields.keys() - {"format"}},
         )
         with ExitStack() as afterwards:
             if graph:

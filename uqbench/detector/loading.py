@@ -9,16 +9,16 @@ import torch
 from torch import nn
 
 from uqbench.detector.detector import Detector
-from uqbench.detector.handed import HandedDetector
+from uqbench.detector.feeds import RawFeed, given_feed
 from uqbench.detector.manifest import MANIFEST, Code, DetectorRecord, Manifest, read_manifest
 from uqbench.interface.method import Method
 from uqbench.messages.errors import BadInput
 from uqbench.networks.given_modules import GivenModule
+from uqbench.networks.outputs_model import OutputsModel
 from uqbench.networks.own_files import code_of
 from uqbench.plugins.objects import with_methods
 from uqbench.plugins.registry import PluginUnusable, Registry, load_registry
 from uqbench.plugins.saved import SavedMethod, equip
-from uqbench.sources.arrays import head_alone
 from uqbench.store.code import joined
 from uqbench.store.files import file_digest
 from uqbench.store.tensors import load_state
@@ -30,7 +30,7 @@ def load_detector(
     plugins: Iterable[Path | str | Method | type[Method]] = (),
     device: str | torch.device | None = None,
     model: nn.Module | None = None,
-) -> Any:
+) -> Detector:
     """Load what `uqbench export`, or a detector's `save`, wrote.
 
     `plugins` are the files that define its method or network, or the method's class itself. `model`
@@ -86,7 +86,9 @@ def rebuilt(
             encoder = architecture.network()
         encoder.load_state_dict(encoder_weights)
         encoder.to(device).eval()
-    return Detector(about, saved.restore(registry, device), encoder, device)
+    assert about.preprocessing is not None
+    feed = RawFeed(about.preprocessing, about.columns, device)
+    return Detector(about, saved.restore(registry, device), feed, encoder)
 
 
 def _around(
@@ -95,7 +97,7 @@ def _around(
     saved: SavedMethod,
     registry: Registry,
     device: torch.device,
-) -> HandedDetector:
+) -> Detector:
     classifier, (method,) = manifest.classifier, saved.create(registry)
     assert classifier is not None
     module = None if model is None else GivenModule(model, device)
@@ -107,14 +109,13 @@ def _around(
             )
         own = module.model(classifier.anatomy)
     else:
-        head = [each.cpu().numpy() for each in saved.models[0].values()]
-        own = head_alone((head[0], head[1]) if head else None).to(device)
+        own = OutputsModel(classifier.shape[0], [*saved.models[0].values()]).to(device)
     for weights in saved.models:
         own.load_state_dict(weights)
     equip(method, [own], method, None)
     method.load_state_dict(saved.fitted)
-    about = {key: getattr(manifest, key) for key in DetectorRecord.model_fields.keys() - {"format"}}
-    return HandedDetector(method, about, device, module)
+    feed = given_feed(classifier, module, len(manifest.classes), own, device)
+    return Detector(manifest, method, feed)
 
 
 def _verified(folder: Path, name: str) -> Path:

@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import BaseModel, FiniteFloat, StringConstraints, ValidationError
 
 from uqbench.inputs.images.frames import FrameLimits
-from uqbench.interface.preprocessing import Preprocessing
+from uqbench.inputs.kinds import StoredKind
 from uqbench.messages.errors import BadInput
-from uqbench.networks.heads import Anatomy
+from uqbench.networks.given_modules import GivenClassifier
 
 FORMAT_VERSION = 2  # which adds only fields with defaults, so format 1 reads as it is
 MANIFEST, GRAPH = "detector.json", "detector.onnx"
@@ -33,20 +33,6 @@ class Code(BaseModel):
     """Likewise for a network that comes from the user's file."""
 
 
-class GivenClassifier(BaseModel):
-    """A classifier that the detector's caller keeps."""
-
-    weights: str | None
-    """A hash of the module's. None if the detector takes outputs, and needs no module."""
-    anatomy: Anatomy | None
-    shape: tuple[int, ...]
-    """Of one input, or empty if an input is not one tensor."""
-    probabilities: bool = False
-    """Whether the outputs that it takes hold probabilities in place of logits."""
-    stored: bool
-    """Whether the detector holds weights of its own for it: a head, or what fitting changed."""
-
-
 class DetectorRecord(BaseModel):
     """All that is known of a detector before its files are written."""
 
@@ -58,7 +44,7 @@ class DetectorRecord(BaseModel):
     classes: list[str]
     columns: list[str] | None
     """The names of the features, if a table gave them."""
-    preprocessing: Preprocessing | None
+    preprocessing: StoredKind | None
     classifier: GivenClassifier | None = None
     """Set, in place of `preprocessing`, by `uqbench.fit`."""
     keep: float

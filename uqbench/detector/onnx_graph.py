@@ -8,7 +8,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 import onnx
@@ -20,15 +19,11 @@ from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor
 
 from uqbench.detector.decision import Decision
-from uqbench.detector.detector import Detector
+from uqbench.detector.detector import Detector, Verdict
 from uqbench.detector.tracing import Untraceable, traced
-from uqbench.inputs.images.conversion import conform
-from uqbench.inputs.images.dead_frames import dead_frames, scene
-from uqbench.inputs.images.frames import frame_statistics
-from uqbench.interface.method import Query
 from uqbench.messages.errors import BadInput
 
-INPUT, OUTPUTS = "inputs", ("prediction", "confidence", "uncertainty", "accepted")
+INPUT, OUTPUTS = "inputs", Verdict._fields
 OPSET = 20
 BATCH_SIZES = (1, 3, 12)
 TOLERANCE = 1e-3
@@ -37,36 +32,19 @@ TOLERANCE = 1e-3
 
 def onnx_graph(detector: Detector) -> tuple[bytes, float]:
     """The checked graph, and the largest relative difference of its uncertainty from PyTorch's."""
-    stored = _probes(detector)
-    inputs = detector._normalise(torch.from_numpy(stored)).contiguous()
-    expected = detector._decide([("", each) for each in stored])
+    assert detector.record.preprocessing is not None
+    stored = torch.from_numpy(detector.record.preprocessing.examples(sum(BATCH_SIZES)))
+    inputs, expected = detector.feed.preprocessed(stored).contiguous(), detector.decide(stored)
     try:
-        graph = _converted(traced(partial(_decide, detector), inputs[:1]), inputs[:1])
+        graph = _converted(traced(lambda x: tuple(detector.forward(x)), inputs[:1]), inputs[:1])
         return graph, _difference(graph, inputs.numpy(), expected, detector)
     except MemoryError:
         raise
     except Exception as error:  # A plugin may do anything, and three libraries have their errors.
         raise BadInput(
-            f"{detector._about.method} cannot be written as ONNX: {_cause(error)}. Choose another "
+            f"{detector.record.method} cannot be written as ONNX: {_cause(error)}. Choose another "
             "method, or export this one without --onnx."
         ) from error
-
-
-def _decide(detector: Detector, inputs: Tensor) -> tuple[Tensor, ...]:
-    """`Detector._decide`, in tensors alone."""
-    method, encoder = detector._method, detector._encoder
-    encoded = inputs if encoder is None else encoder(inputs.clone())
-    answer = method.predict(Query(encoded.clone, lambda at: method.models[at](encoded.clone())))
-    logs, uncertainty = answer.log_probabilities.double(), answer.uncertainty.double()
-    confidence = logs.amax(dim=1).exp() if answer.confidence is None else answer.confidence
-    accepted = uncertainty <= torch.tensor(detector.threshold, dtype=torch.float64)
-    accepted = accepted & uncertainty.isfinite() & ~logs.isnan().any(dim=1)
-    limits, geometry = detector._about.frame_limits, detector._preprocessing.geometry
-    if limits and geometry:
-        scale = detector._normalise
-        pixels = (inputs * scale.deviation[:, None, None] + scale.mean[:, None, None]).round()
-        accepted = accepted & ~limits.under(frame_statistics(pixels, geometry)).any(dim=1)
-    return logs.argmax(dim=1), confidence.double().clamp_max(1), uncertainty, accepted
 
 
 class _Row(torch.nn.Module):
@@ -121,17 +99,6 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
-
-
-def _probes(detector: Detector) -> np.ndarray:
-    """Inputs to compare on, before normalisation. Export has none of the data."""
-    preprocessing, random = detector._preprocessing, np.random.default_rng(0)
-    if (geometry := preprocessing.geometry) is None:
-        spreads = np.geomspace(0.3, 3, sum(BATCH_SIZES))[:, None] * preprocessing.deviation
-        return random.normal(preprocessing.mean, spreads).astype(np.float32)
-    dead = [frames[-1] for frames in dead_frames(geometry.height, geometry.width).values()]
-    live = [scene((320, 240), random) for _ in range(sum(BATCH_SIZES) - len(dead))]
-    return np.stack([conform(image, geometry) for image in live + dead])
 
 
 def _difference(

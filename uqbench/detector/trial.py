@@ -8,8 +8,6 @@ import torch
 
 from uqbench.detector.detector import Detector
 from uqbench.detector.manifest import DetectorRecord
-from uqbench.inputs.images.conversion import conform
-from uqbench.inputs.images.dead_frames import dead_frames
 from uqbench.messages.errors import BadInput
 
 ACCEPTED, UNTRIED = "ACCEPTED", "not tried on the method, whose code export was not given"
@@ -22,15 +20,14 @@ def try_dead_frames(
 
     The detector is built only for frames that pass the check, since it may need a plugin.
     """
-    geometry = about.preprocessing.geometry if about.preprocessing else None
-    if geometry is None:
+    if not (kind := about.preprocessing) or not (kinds := kind.dead_examples()):
         return {}
-    kinds = dead_frames(geometry.height, geometry.width)
-    frames = [(kind, frame) for kind, own in kinds.items() for frame in own]
-    reasons = [""] * len(frames)
+    frames = [(name, frame) for name, own in kinds.items() for frame in own]
+    stored = torch.from_numpy(np.stack([frame for _, frame in frames]))
+    faults = []
     if about.frame_limits:
-        images = torch.from_numpy(np.stack([conform(frame, geometry) for _, frame in frames]))
-        reasons = about.frame_limits.faults(images, geometry)
+        faults = kind.faults(kind.normaliser(stored.device)(stored), about.frame_limits)
+    reasons = [next((x for x, found in faults if found[at]), "") for at in range(len(frames))]
     outcomes = [f"rejected as {reason}" for reason in reasons]
     if passed := [at for at, reason in enumerate(reasons) if not reason]:
         try:
@@ -38,12 +35,12 @@ def try_dead_frames(
         except BadInput:
             found = [UNTRIED] * len(passed)
         else:
-            rows = built.stream([frames[at][1] for at in passed])
+            rows = built.decide(stored[passed])
             found = [ACCEPTED if row.accepted else "rejected by the threshold" for row in rows]
         for at, outcome in zip(passed, found, strict=True):
             outcomes[at] = outcome
     grouped = defaultdict(list)
-    for kind in kinds:
-        own = [outcome for (each, _), outcome in zip(frames, outcomes, strict=True) if each == kind]
-        grouped[next((x for x in (ACCEPTED, UNTRIED) if x in own), own[0])].append(kind)
+    for name in kinds:
+        own = [outcome for (each, _), outcome in zip(frames, outcomes, strict=True) if each == name]
+        grouped[next((x for x in (ACCEPTED, UNTRIED) if x in own), own[0])].append(name)
     return dict(grouped)

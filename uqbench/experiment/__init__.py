@@ -1,1 +1,1 @@
-"""Reading a suite, and preparing the data and the network of each benchmark."""
+"""The description of an experiment, from a suite or a call, and preparing each benchmark's data."""

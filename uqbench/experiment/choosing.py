@@ -1,18 +1,15 @@
-"""The defaults that suit a benchmark's data: network, preprocessing and recipe."""
+"""The network and the recipe that suit a benchmark's data."""
 
 import glob
-import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from uqbench.experiment.schema import MAX_SEEDS, Benchmark
-from uqbench.inputs.outputs.checking import OutputsLayout
-from uqbench.inputs.reader import natural_order
-from uqbench.inputs.subset import Subset
-from uqbench.interface.preprocessing import Geometry, Preprocessing
+from uqbench.inputs.catalogue import natural_order
+from uqbench.inputs.images.sizing import LARGEST_DEFAULT_SIDE
+from uqbench.inputs.kind import NetworkInputs
+from uqbench.inputs.reader import Reader
 from uqbench.messages.errors import BadInput
 from uqbench.networks import own_files
 from uqbench.networks.architecture import Architecture, is_own, timm_models
@@ -21,31 +18,21 @@ from uqbench.networks.checkpoints import read_checkpoint
 from uqbench.networks.loading import first_channels
 from uqbench.training.recipe import Recipe
 
-LARGEST_DEFAULT_SIDE = 64  # for the built-in networks, which are made for small images
 LARGEST_OWN_SIDE = 224  # for a network from the user's file
 DEFAULT_STEPS = 1200
-STATISTICS_BYTES = 2**26
-AS_GIVEN = Preprocessing(geometry=None, mean=(), deviation=())
 
 
 @dataclass(frozen=True)
-class NetworkChoice:
-    name: str
+class NetworkChoice(NetworkInputs):
+    """Its name is empty if the data comes with its classifier."""
+
     pretrained: bool = False
     frozen: bool = False
-    own: dict[str, Any] = field(default_factory=dict)
-    """timm's preprocessing for it, where its weights were trained with that."""
-    largest_side: int = LARGEST_DEFAULT_SIDE
     checkpoints: tuple[Path, ...] = ()
-    file: Path | None = None
-    channels: int | None = None
-    """Those that its first layer takes, where that is fixed."""
-    outputs: OutputsLayout | None = None
-    """Set if there is no network, and the data holds its outputs."""
 
     @property
     def seen_the_data(self) -> bool:
-        return bool(self.checkpoints or self.outputs)
+        return bool(self.checkpoints) or not self.name
 
     @property
     def from_timm(self) -> bool:
@@ -63,13 +50,11 @@ class NetworkChoice:
         )
 
 
-def choose_network(
-    spec: Benchmark, native: tuple[int, ...], base: Path, outputs: OutputsLayout | None
-) -> NetworkChoice:
-    if outputs:
-        return NetworkChoice("", outputs=outputs)
-    images, paths = len(native) == 3, _checkpoints(spec.checkpoint or [], base)
-    name = (spec.backbone or ("small-cnn" if images else "mlp")).strip()
+def choose_network(spec: Benchmark, train: Reader, base: Path) -> NetworkChoice:
+    if not train.kind.default_backbone:
+        return NetworkChoice("")
+    spatial, paths = len(train.native_shape()) > 1, _checkpoints(spec.checkpoint or [], base)
+    name = (spec.backbone or train.kind.default_backbone).strip()
     name = name.lower() if is_own(name.lower()) else name
     if paths and name in BUILT_IN:
         raise BadInput(
@@ -86,17 +71,16 @@ def choose_network(
         own = timm_models().configuration(name)
         pretrained = timm_models().has_weights(name) and not paths
         frozen, side = pretrained and not spec.fine_tune, own["input_size"][1]
-        network = NetworkChoice(
-            name, pretrained, frozen, own if pretrained or paths else {}, side, paths
-        )
-    if not images and name not in FOR_FEATURES and not file:
+        network = replace(network, pretrained=pretrained, frozen=frozen, largest_side=side)
+        network = replace(network, own=own if pretrained or paths else {})
+    if not spatial and name not in FOR_FEATURES and not file:
         raise BadInput(f"{name} takes images, but {spec.train} holds features. Use `mlp`.")
     if spec.fine_tune and not network.pretrained:
         raise BadInput(
             "Fine-tuning takes a pretrained backbone, such as resnet18.a1_in1k, and no checkpoint."
         )
-    if images and (file or paths):
-        side = spec.size or network.largest_side
+    if spatial and (file or paths):
+        side = spec.size or network.largest_side or LARGEST_DEFAULT_SIDE
         checkpoint = read_checkpoint(paths[0]) if paths else None
         channels = first_channels(network.architecture((3, side, side), 2), checkpoint)
         network = replace(network, channels=channels)
@@ -119,95 +103,6 @@ def _checkpoints(given: list[str], base: Path) -> tuple[Path, ...]:
             f"{len(paths):,} checkpoints are more than the limit of {MAX_SEEDS:,} seeds."
         )
     return tuple(paths)
-
-
-def choose_geometry(
-    spec: Benchmark, network: NetworkChoice, native: tuple[int, ...], users_files: bool = False
-) -> Geometry | None:
-    """The `users_files` are kept whole, unless the network or the suite has a crop."""
-    if len(native) == 1:
-        for key in ("size", "resize", "value_range"):
-            if getattr(spec, key):
-                raise BadInput(
-                    f"`{key}` is for images, but {spec.train} holds features. "
-                    f"Leave out --{key.replace('_', '-')}."
-                )
-        return None
-    own = network.own
-    own_resize = {"squash": "squash", "border": "pad"}.get(own.get("crop_mode", ""), "crop")
-    # Not "pad": its bars would give away every OoD image of another shape.
-    whole = users_files and not (own or spec.resize or spec.crop_fraction)
-    resize = "squash" if whole else spec.resize or own_resize
-    if own:
-        channels, height, width = own["input_size"]
-    else:
-        height, width, channels = native
-        if max(height, width) > network.largest_side:
-            # A network from a file may take only the size that a crop would give it.
-            shorter = network.largest_side if whole and not network.file else min(height, width)
-            height = width = min(shorter, network.largest_side)
-    height, width = spec.size or height, spec.size or width
-    return Geometry.model_validate(
-        {
-            "height": height,
-            "width": width,
-            "channels": network.channels or channels,
-            "resize": resize,
-            "crop_fraction": spec.crop_fraction
-            or (own.get("crop_pct", 1.0) if resize == own_resize else 1.0),
-            "interpolation": spec.interpolation or own.get("interpolation", "bilinear"),
-            "value_range": spec.value_range,
-        }
-    )
-
-
-def choose_preprocessing(
-    spec: Benchmark, network: NetworkChoice, geometry: Geometry | None, train: Subset
-) -> Preprocessing:
-    if network.outputs:
-        return AS_GIVEN
-    mean, deviation = (network.own.get(key) for key in ("mean", "std"))
-    if mean and deviation and geometry and geometry.channels != len(mean):  # a grey variant of it
-        mean, deviation = [float(np.mean(mean))], [float(np.mean(deviation))]
-    if network.name == IDENTITY and geometry is None:
-        mean, deviation = [0.0], [1.0]  # the angles between embeddings carry meaning
-    mean, deviation = spec.mean or mean, spec.deviation or deviation
-    if mean is None or deviation is None:
-        measured_mean, measured_deviation = _statistics(train)
-        mean, deviation = mean or measured_mean, deviation or measured_deviation
-    count = train.data.inputs.shape[-1]
-    for key, values in (("mean", mean), ("deviation", deviation)):
-        if len(values) not in (1, count):
-            kind = "channels" if geometry else "features"
-            raise BadInput(f"`{key}` has {len(values)} values, but the inputs have {count} {kind}.")
-    if geometry and max(*mean, *deviation) > 1:
-        raise BadInput("`mean` and `deviation` are on a scale from 0 to 1: divide by 255.")
-    return Preprocessing(
-        geometry=geometry,
-        mean=tuple(np.broadcast_to(mean, count).tolist()),
-        deviation=tuple(np.broadcast_to(deviation, count).tolist()),
-    )
-
-
-def _statistics(train: Subset) -> tuple[list[float], list[float]]:
-    """Per channel or feature. Of many images, an evenly spaced sample is enough."""
-    inputs = train.data.inputs
-    if inputs.ndim == 2:
-        values = inputs[train.rows].astype(np.float64)
-        mean, deviation = values.mean(axis=0), values.std(axis=0)
-    else:
-        every = math.ceil(len(train) * inputs[0].nbytes / STATISTICS_BYTES)
-        counts = np.zeros((inputs.shape[-1], 256))
-        for chunk in train.where(np.arange(0, len(train), every)).chunks():
-            counts += [
-                np.bincount(chunk[..., c].ravel(), minlength=256) for c in range(len(counts))
-            ]
-        levels, weights = np.arange(256) / 255, counts / counts.sum(axis=1, keepdims=True)
-        mean = (weights * levels).sum(axis=1)
-        deviation = np.sqrt((weights * (levels - mean[:, None]) ** 2).sum(axis=1))
-    constant = deviation <= 1e-7 * np.abs(mean)
-    # Rounded to what the network computes in, so that every machine gets the same cache key.
-    return mean.astype("f4").tolist(), np.where(constant, 1, deviation).astype("f4").tolist()
 
 
 def choose_recipe(spec: Benchmark, count: int, where: str) -> Recipe:

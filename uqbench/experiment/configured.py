@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from importlib.util import find_spec
 from itertools import chain, product
 from typing import Any, Literal
 
@@ -19,10 +18,6 @@ from uqbench.training.recipe import Recipe
 
 MAX_CANDIDATES = 10_000
 MAX_NETWORKS = 1000
-_WITHOUT = {
-    "auxiliary": "It trains on outliers, and this benchmark has no `auxiliary` data.",
-    "validation": "It needs validation data, and this benchmark has no `validation` split.",
-}
 
 
 class ConfiguredMethod(BaseModel):
@@ -206,39 +201,3 @@ def _check_pairing(label: str, configured: ConfiguredMethod, registry: Registry)
     else:
         return
     raise BadInput(f"{label!r} makes no sense: {reason}.")
-
-
-def obstacle(
-    label: str,
-    configured: ConfiguredMethod,
-    prepared: Prepared,
-    lacks: dict[str, str],
-    registry: Registry,
-    given: int | None = None,
-) -> str | None:
-    """Why this benchmark must skip the method. Refuses a grid that it could not choose from.
-
-    `given` is the number of classifiers, if they were trained elsewhere.
-    """
-    lacks = lacks | {need: why for need, why in _WITHOUT.items() if need not in prepared.splits}
-    needs = configured.needs(registry)
-    if reasons := [why for need, why in lacks.items() if need in needs]:
-        return reasons[0]
-    if given and (networks := configured.networks(registry)) > given:
-        return f"It takes {networks} classifiers, and was given {given}."
-    if "layers" in needs and configured.host and prepared.network.frozen:
-        return f"It reads the backbone's layers, and {configured.host.method} has only a head."
-    for part in configured.parts:
-        for package in registry.method(part.method).requires:
-            if find_spec(package) is None:
-                return f"It needs the package {package}: pip install {package}"
-        if part.grid and "validation" not in prepared.splits:
-            raise BadInput(f"{label!r} is tuned, but {prepared.name!r} has no validation split.")
-        if part.grid and part.criterion == "auroc" and "validation_ood" not in prepared.splits:
-            if prepared.spec.validation_ood:
-                return f"It is tuned on {prepared.spec.validation_ood}, which is missing."
-            raise BadInput(
-                f"{label!r} is tuned by AUROC, so the benchmark {prepared.name!r} must name a "
-                '`validation_ood` set. Or set criterion = "accuracy".'
-            )
-    return None

@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from collections.abc import Collection
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -20,15 +21,20 @@ from pydantic import (
 
 from uqbench.experiment.references import Reference
 from uqbench.messages.errors import BadInput, unknown
-from uqbench.messages.validation import AnyCase, Settings, canonical_key
+from uqbench.messages.validation import (
+    AnyCase,
+    Flag,
+    Names,
+    Settings,
+    canonical_key,
+    joined_models,
+    listed,
+)
+from uqbench.questions import QUESTIONS
 
 MAX_SEEDS = 1000
 MAX_SIZE = 4096
 MAX_DEPTH = 32
-
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list) else [value]
 
 
 def _as_names(values: object) -> object:
@@ -45,10 +51,16 @@ def _canonical(table: dict[str, Any]) -> dict[str, Any]:
     return {canonical_key(key): value for key, value in table.items()}
 
 
-Names = Annotated[list[str], BeforeValidator(_listed)]
-ClassNames = Annotated[list[str], BeforeValidator(_as_names), BeforeValidator(_listed)]
+ClassNames = Annotated[list[str], BeforeValidator(_as_names), BeforeValidator(listed)]
 Seeds = Annotated[int, Field(ge=1, le=MAX_SEEDS)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+DATA, NETWORK = "Your own data", "The network and its inputs"
+_SET = Flag(DATA, names="data", with_suite=False)
+_SPLITTING = Flag(DATA, with_suite=False)
+_INPUTS, _INPUTS_LIST = Flag(NETWORK), Flag(NETWORK, commas=True)
+QUESTION_KEYS: Any = joined_models(question.Keys for question in QUESTIONS)
 
 
 class Options(Settings):
@@ -57,56 +69,114 @@ class Options(Settings):
     model_config = ConfigDict(extra="allow")
 
     method: str | None = None
+    """The method behind the label, if the label is not its name."""
     like: str | None = None
+    """Another label, whose method and settings this one starts from."""
     recipe: dict[str, Any] = Field(default_factory=dict)
+    """Changes to the benchmark's training recipe."""
     tune: Annotated[dict[str, Any], BeforeValidator(_none_if_false)] = Field(default_factory=dict)
-    """Given, even as `false`, it takes the place of the method's published grid."""
+    """By option, the values to choose from. Given, even as `false`, it takes the place of the
+    method's published grid."""
     criterion: Annotated[Literal["accuracy", "auroc"], AnyCase] | None = None
+    """What chooses from the grid: accuracy on the validation split, or AUROC against
+    `validation_ood`. The default is AUROC for a post-hoc method or a published grid."""
 
 
-class Benchmark(Settings):
-    train: str
-    validation: str | None = None
-    test: str | None = None
-    root: str | None = None
-    ood: Names | None = None
-    near: Names = Field(default_factory=list)
-    far: Names = Field(default_factory=list)
-    hold_out: ClassNames | None = None
-    validation_ood: str | None = None
-    auxiliary: str | None = None
-    shift: Names = Field(default_factory=list)
-    corruptions: bool | Names = False
-    soft_labels: str | None = None
+class Benchmark(QUESTION_KEYS, Settings):
+    """A key's docstring is its help. Those that are no tables are flags of `uqbench run` too."""
 
-    validation_size: NonNegativeInt | Share = 0.1
-    test_size: PositiveInt | Annotated[float, Field(gt=0, lt=1)] = 0.2
-    group: str | None = None
-    skip_bad: bool = False
-
-    backbone: str | None = None
-    fine_tune: bool = False
-    validation_apart: bool = False
-    checkpoint: Annotated[Names, Field(min_length=1)] | None = None
-    classes: ClassNames | None = None
-    size: Annotated[int, Field(ge=1, le=MAX_SIZE)] | None = None
-    resize: Annotated[Literal["crop", "squash", "pad"], AnyCase] | None = None
-    crop_fraction: Annotated[float, Field(ge=0.1, le=1)] | None = None
-    interpolation: (
-        Annotated[Literal["nearest", "bilinear", "bicubic", "lanczos"], AnyCase] | None
-    ) = None
-    value_range: Annotated[list[FiniteFloat], Field(min_length=2, max_length=2)] | None = None
-    mean: Annotated[list[float], BeforeValidator(_listed)] | None = None
-    deviation: Annotated[list[PositiveFloat], BeforeValidator(_listed)] | None = None
-
-    epochs: PositiveInt | None = None
+    train: Annotated[str, _SET]
+    """The labelled data: a folder with one subfolder per class, a CSV, an image list, an npz file
+    or a data set's name."""
+    validation: Annotated[str | None, _SET] = None
+    """The labelled validation split, if it is apart from the training data."""
+    test: Annotated[str | None, _SET] = None
+    """The labelled test split, if it is apart from the training data."""
+    ood: Annotated[Names | None, _SET] = None
+    """Out-of-distribution (OoD) data that methods should reject: a folder, a CSV, an npz file or a
+    data set's name."""
+    near: Annotated[Names, _SPLITTING] = Field(default_factory=list)
+    """The OoD sets that are near the training data, which get a mean of their own."""
+    far: Annotated[Names, _SPLITTING] = Field(default_factory=list)
+    """The OoD sets that are far from the training data, which get a mean of their own."""
+    hold_out: Annotated[ClassNames | None, Flag(DATA, commas=True, with_suite=False)] = None
+    """Classes to leave out of training and use as OoD data. Without any OoD data, the default is
+    the last 30% of them."""
+    validation_ood: Annotated[str | None, _SET] = None
+    """OoD data for tuning options, apart from the data that is tested."""
+    auxiliary: Annotated[str | None, _SET] = None
+    """Outliers for the methods that train on some, such as outlier-exposure."""
+    validation_size: Annotated[NonNegativeInt | Share, _SPLITTING] = 0.1
+    """The number or the share of training inputs that make the validation split, if the data has
+    none."""
+    test_size: Annotated[PositiveInt | Annotated[float, Field(gt=0, lt=1)], _SPLITTING] = 0.2
+    """The number or the share of inputs that make the test split, if the data has none."""
+    group: Annotated[str | None, _SPLITTING] = None
+    """Keep related inputs, such as one patient's, in one split. Give a CSV column, an npz array or
+    a regular expression for file names."""
+    root: Annotated[str | None, Flag(DATA, names="file")] = None
+    """The folder that the paths in image lists start from, or OpenOOD's data folder."""
+    built_in: Annotated[Names, Flag(DATA, commas=True)] = Field(default_factory=list)
+    """Names that mean the built-in data set, even beside a file or folder of that name."""
+    skip_bad: Annotated[bool, Flag(DATA)] = False
+    """Leave out unreadable images and rows instead of stopping."""
+    backbone: Annotated[str | None, Flag(NETWORK, names="network")] = None
+    """The network: a built-in one (see `uqbench list`), any timm model's name, or your own as
+    file.py:name."""
+    fine_tune: Annotated[bool, _INPUTS] = False
+    """Train all of a pretrained backbone. By default only its head is trained."""
+    checkpoint: Annotated[
+        Annotated[Names, Field(min_length=1)] | None, Flag(NETWORK, names="file")
+    ] = None
+    """The weights of a classifier that you trained, for the network in `backbone`. Each file is
+    one seed, and a pattern such as 's*/best.ckpt' gives several."""
+    classes: Annotated[ClassNames | None, _INPUTS_LIST] = None
+    """The class names, in the order of the classifier's outputs."""
+    size: Annotated[Annotated[int, Field(ge=1, le=MAX_SIZE)] | None, _INPUTS] = None
+    """The height and width, in pixels, that images are resized to."""
+    resize: Annotated[Literal["crop", "squash", "pad"] | None, AnyCase, _INPUTS] = None
+    """How to make images square: crop, squash or pad."""
+    crop_fraction: Annotated[Annotated[float, Field(ge=0.1, le=1)] | None, _INPUTS] = None
+    """The central share of the resized image that is kept, such as 0.875."""
+    interpolation: Annotated[
+        Literal["nearest", "bilinear", "bicubic", "lanczos"] | None, AnyCase, _INPUTS
+    ] = None
+    """How to resize images: nearest, bilinear, bicubic or lanczos."""
+    value_range: Annotated[
+        Annotated[list[FiniteFloat], Field(min_length=2, max_length=2)] | None, _INPUTS_LIST
+    ] = None
+    """The two values that become black and white in images that are not 8-bit, such as 7000 and
+    9000 for a thermal camera's."""
+    mean: Annotated[Annotated[list[float], BeforeValidator(listed)] | None, _INPUTS_LIST] = None
+    """The mean to subtract from each channel or feature. For images, its scale is from 0 to 1."""
+    deviation: Annotated[
+        Annotated[list[PositiveFloat], BeforeValidator(listed)] | None, _INPUTS_LIST
+    ] = None
+    """The standard deviation to divide each channel or feature by, on the scale of the mean."""
+    epochs: Annotated[PositiveInt | None, _INPUTS] = None
+    """The number of epochs that each network is trained for."""
+    validation_apart: Annotated[bool, _INPUTS] = False
+    """Never fit on the validation split. By default, with a frozen backbone and little data,
+    methods are cross-fitted and then fitted on it too."""
     recipe: Annotated[dict[str, Any], AfterValidator(_canonical)] = Field(default_factory=dict)
+    """How networks are trained."""
     methods: Names | None = None
+    """The labels to compare, in place of the suite's."""
     seeds: Seeds | None = None
+    """The number of repeats, in place of the suite's."""
     options: dict[str, Options] = Field(default_factory=dict)
-    map_extent: Annotated[list[float], Field(min_length=4, max_length=4)] | None = None
-    plot_features: bool = False
-    references: Annotated[list[Reference], BeforeValidator(_listed)] = Field(default_factory=list)
+    """By label, settings that apply after the suite's."""
+    references: Annotated[list[Reference], BeforeValidator(listed)] = Field(default_factory=list)
+    """Figures from elsewhere, which the report shows beside the run's own."""
+
+    @classmethod
+    def data_keys(cls) -> list[str]:
+        return [key for key, field in cls.model_fields.items() if Flag.of(field).names == "data"]
+
+    def with_built_in_data(self, keys: Collection[str]) -> Self:
+        """The names under these keys are uqbench's own, which no file of the user's may take."""
+        names = [x for key in self.data_keys() if key in keys for x in listed(getattr(self, key))]
+        return self.model_copy(update={"built_in": [*self.built_in, *filter(None, names)]})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -121,12 +191,19 @@ class Benchmark(Settings):
 
 class Suite(Settings):
     seeds: Seeds = 1
+    """How many times to repeat each benchmark, each with another random seed."""
     methods: Names | None = None
+    """The labels to compare. The default depends on the data and on the classifier."""
     skip_missing_data: bool = False
+    """Leave out the sets and benchmarks whose data cannot be had, instead of stopping."""
     options: dict[str, Options] = Field(default_factory=dict)
+    """By label, its method, options, recipe and grid."""
     include: Names = Field(default_factory=list)
+    """Built-in suites whose benchmarks come first."""
     benchmarks: dict[str, Benchmark] = Field(default_factory=dict)
+    """By name, each benchmark's keys."""
     slurm: dict[str, Any] = Field(default_factory=dict)
+    """Options of sbatch, with `setup` and `array_limit`, for --slurm."""
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:
@@ -175,7 +252,10 @@ def read_suite(path: Path) -> Suite:
         values = None
     if values is None or _too_deep(values):
         raise BadInput(f"{path} nests its tables or lists more than {MAX_DEPTH} deep.")
-    return _with_included(Suite.parse(values, str(path)), path)
+    suite = Suite.parse(values, str(path))
+    for name, spec in suite.benchmarks.items() if path in built_in_suites().values() else ():
+        suite.benchmarks[name] = spec.with_built_in_data(spec.model_fields_set)
+    return _with_included(suite, path)
 
 
 def _too_deep(value: object, room: int = MAX_DEPTH) -> bool:

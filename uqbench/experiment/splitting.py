@@ -5,12 +5,11 @@ from itertools import combinations
 
 import numpy as np
 
-from uqbench.experiment.origins import Origin
 from uqbench.experiment.schema import Benchmark
-from uqbench.inputs.labels import class_key, speller
+from uqbench.inputs.kind import InputKind
+from uqbench.inputs.labels import class_key, renumbered, speller
+from uqbench.inputs.reader import Reader
 from uqbench.inputs.subset import Subset
-from uqbench.interface.dataset import Data
-from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput, unknown
 
 HELD_OUT = "held-out"
@@ -23,46 +22,39 @@ class InDistribution:
     """Under "train", "test" and, unless the suite asks for none, "validation"."""
     held_out_classes: list[str]
     held_out: Subset | None
+    warnings: list[str]
 
 
-def split_origin(
-    origin: Origin,
-    apart: dict[str, tuple[Origin, str | None]],
+def split_data(
+    inside: Reader,
+    apart: dict[str, tuple[Reader, str | None]],
     spec: Benchmark,
-    geometry: Geometry | None,
+    kind: InputKind,
     seen: bool,
 ) -> InDistribution:
     """`apart` has the splits that other files hold. `seen`: the model was trained on this data."""
-    if seen and (not spec.ood or spec.hold_out):
+    if seen and (spec.hold_out or (inside.divisible and not spec.ood)):
         raise BadInput(
             "A classifier that was trained elsewhere needs --ood, and no classes held out: it has "
             "seen them all."
         )
     splits = {
-        split: Subset.whole(origin.name, origin.load(split, geometry), labelled=True)
-        for split in origin.splits
+        split: Subset.whole(inside.name, inside.load(split, kind), labelled=True)
+        for split in inside.splits
     }
-    if len(splits) == 1 and (not seen or apart or origin.outputs):
+    undivided = not seen or apart or not kind.default_backbone
+    if inside.divisible and len(splits) == 1 and undivided:
         splits = {"train": splits.popitem()[1]}
-    splits |= {split: _apart(split, *other, origin, geometry) for split, other in apart.items()}
+    for role, (other, split) in apart.items():
+        data = other.load(split or other.split_for(role), kind)
+        other.require_like(inside)
+        subset = Subset.whole(inside.name, data, labelled=True)
+        labels = renumbered(subset.labels, other.class_names, inside.class_names, other.name)
+        splits[role] = replace(subset, labels=labels)
     _refuse_shared_groups(splits)
-    if seen and "test" not in splits and origin.outputs:
-        origin.notes.append(
-            f"{origin.name} has no test split, so its rows were divided. If the classifier was "
-            "trained on them, the figures flatter it: give its outputs on test data as `test`."
-        )
-        seen = False
-    if seen and not {"train", "test"} <= set(splits):
-        raise BadInput(
-            f"With a checkpoint, {origin.name} needs its own train and test splits, or `test`. A "
-            "made-up split would hold images that the model has seen."
-        )
-    if "train" not in splits:
-        raise BadInput(f"{origin.name} has no training split, only {' and '.join(splits)}.")
-    if "test" not in splits:
-        splits["train"], splits["test"] = _divide(splits["train"], spec.test_size, "test_size")
+    divided = inside.divisible and _add_test_split(splits, inside, spec, seen)
 
-    names = origin.class_names
+    names = inside.class_names
     spec = _spelt_as(names, spec)
     held = _held_out_classes(names, spec)
     classes = _ordered([name for name in names if name not in held], spec.classes)
@@ -70,46 +62,39 @@ def split_origin(
     relabel = np.array([position.get(name, -1) for name in names])
     for split, subset in splits.items():
         if subset.labels.max(initial=0) >= len(names):
-            raise BadInput(f"The {split} split of {origin.name} has a class that training lacks.")
+            raise BadInput(f"The {split} split of {inside.name} has a class that training lacks.")
         splits[split] = replace(subset, labels=relabel[subset.labels])
-    held_out = replace(splits["test"].where(splits["test"].labels < 0), name=HELD_OUT)
+    held_out = splits["test"].where(splits["test"].labels < 0) if held else None
     splits = {split: subset.where(subset.labels >= 0) for split, subset in splits.items()}
-
-    if "validation" not in splits and spec.validation_size and not seen:
+    if "validation" not in splits and spec.validation_size and (divided or not seen):
         splits["train"], splits["validation"] = _divide(
             splits["train"], spec.validation_size, "validation_size"
         )
-    _require_enough(origin.name, classes, splits)
-    if held and not len(held_out):
+    warnings = _require_enough(inside.name, classes, splits, seen)
+    if held_out is not None and not len(held_out):
         raise BadInput(f"The test split has no input of the held-out classes {', '.join(held)}.")
-    return InDistribution(classes, splits, held, held_out if held else None)
+    held_out = held_out and replace(held_out, name=HELD_OUT)
+    return InDistribution(classes, splits, held, held_out, warnings)
 
 
-def _apart(
-    role: str, other: Origin, split: str | None, origin: Origin, geometry: Geometry | None
-) -> Subset:
-    """A split from another file, with its labels as the training data numbers them."""
-    data = other.load(split or (role if role in other.splits else other.splits[-1]), geometry)
-    require_alike(other, data, origin, origin.load(origin.splits[0], geometry))
-    subset = Subset.whole(origin.name, data, labelled=True)
-    index = {name: at for at, name in enumerate(origin.class_names)}
-    theirs = list(map(speller(index), other.class_names))
-    for label in np.unique(subset.labels):
-        if (name := theirs[label]) not in index:
-            raise BadInput(f"{other.name} has the class {name!r}, which {origin.name} lacks.")
-    renumbered = np.array([index.get(name, -1) for name in theirs])
-    return replace(subset, labels=renumbered[subset.labels])
-
-
-def require_alike(other: Origin, theirs: Data, origin: Origin, ours: Data) -> None:
-    def kind(each: Origin, data: Data) -> str:
-        if each.outputs:
-            return f"{each.outputs.width} features and {each.outputs.classes} logits"
-        return f"{data.inputs.shape[1]} features" if data.inputs.ndim == 2 else "images"
-
-    kinds = kind(other, theirs), kind(origin, ours)
-    if kinds[0] != kinds[1]:
-        raise BadInput(f"{other.name} holds {kinds[0]}, but {origin.name} holds {kinds[1]}.")
+def _add_test_split(splits: dict[str, Subset], inside: Reader, spec: Benchmark, seen: bool) -> bool:
+    """Whether it had to make one."""
+    if seen and inside.kind.default_backbone and not {"train", "test"} <= set(splits):
+        raise BadInput(
+            f"With a checkpoint, {inside.name} needs its own train and test splits, or `test`. A "
+            "made-up split would hold images that the model has seen."
+        )
+    if "train" not in splits:
+        raise BadInput(f"{inside.name} has no training split, only {' and '.join(splits)}.")
+    if "test" in splits:
+        return False
+    if seen:
+        inside.notes.append(
+            f"{inside.name} has no test split, so its rows were divided. If the classifier was "
+            "trained on them, the figures flatter it: give its outputs on test data as `test`."
+        )
+    splits["train"], splits["test"] = _divide(splits["train"], spec.test_size, "test_size")
+    return True
 
 
 def _divide(subset: Subset, size: int | float, key: str) -> tuple[Subset, Subset]:
@@ -165,12 +150,18 @@ def _refuse_shared_groups(splits: dict[str, Subset]) -> None:
             )
 
 
-def _require_enough(name: str, classes: list[str], splits: dict[str, Subset]) -> None:
+def _require_enough(
+    name: str, classes: list[str], splits: dict[str, Subset], seen: bool
+) -> list[str]:
+    """Gives any warnings. A classifier that was trained elsewhere knows all of its classes."""
     if len(classes) < 2:
         raise BadInput(f"{name} leaves {len(classes)} class to train on. It takes at least two.")
-    counts = np.bincount(splits["train"].labels, minlength=len(classes))
-    if missing := [classes[index] for index in np.flatnonzero(counts == 0)]:
-        raise BadInput(f"The training split of {name} has nothing of {', '.join(missing[:10])}.")
+    trained = np.unique(splits["train"].labels) if "train" in splits else range(len(classes))
+    missing = [classes[at] for at in np.setdiff1d(range(len(classes)), trained)]
+    lack = f"The training split of {name} has nothing of {', '.join(missing[:10])}"
+    if missing and not seen:
+        raise BadInput(f"{lack}.")
     for split, subset in splits.items():
         if not len(subset):
             raise BadInput(f"{name} has too few inputs or groups to make a {split} split.")
+    return [f"{lack}, which the methods that fit have thus never seen."] * bool(missing)

@@ -1,1 +1,1 @@
-"""Stored inputs: subsets of them, and bringing images to one size."""
+"""The kinds of input, each in its folder, and what they share. `kind.py` is their interface."""

@@ -6,6 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 
+import numpy as np
+
+from uqbench.inputs.tables import some
+from uqbench.messages.errors import BadInput
+
 # As pandas, a spreadsheet or numpy.savetxt writes a float. "1,000" may be a thousand.
 _FLOAT = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{1,30}(?:[eE][+-]?[0-9]{1,2})?|,00?)")
 
@@ -34,3 +39,29 @@ def speller(known: Iterable[str]) -> Callable[[str], str]:
         return exact.get(key, folded.get(key.casefold(), label))
 
     return spelt
+
+
+def renumbered(labels: np.ndarray, theirs: list[str], ours: list[str], name: str) -> np.ndarray:
+    """Labels that count through their classes, as positions among ours. They meet by name."""
+    position, spelt = {x: at for at, x in enumerate(ours)}, list(map(speller(ours), theirs))
+    occurring = [spelt[label] for label in np.unique(labels)]
+    if strangers := [each for each in occurring if each not in position]:
+        absent = sorted({*ours} - {*occurring})
+        raise BadInput(
+            f"{name} has classes that the training data lacks: {some(strangers, 12)}."
+            f"{f' It has none of {some(absent, 12)}.' if absent else ''} Other classes belong "
+            "under `ood`."
+        )
+    return np.array([position.get(each, -1) for each in spelt])[labels]
+
+
+def checked_labels(labels: np.ndarray, classes: int, where: str) -> np.ndarray:
+    """The labels as int64, if each is the position of one of the logits."""
+    numeric = labels.dtype.kind in "biuf"
+    strangers = labels[~np.isin(labels, np.arange(classes))] if numeric else labels
+    if strangers.size:
+        raise BadInput(
+            f"{where} has the label {strangers.ravel().tolist()[0]!r}, but with {classes} logits "
+            f"a label must be a logit's position, from 0 to {classes - 1}."
+        )
+    return labels.astype(np.int64)

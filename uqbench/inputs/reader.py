@@ -1,282 +1,85 @@
-"""What all forms of users' data share: named inputs with classes, splits and groups."""
+"""What a benchmark asks of data, be it a user's files, a data set plugin or Python objects."""
 
-import os
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from uqbench.inputs.decoded import Loaded
-from uqbench.inputs.labels import class_key, speller
-from uqbench.inputs.outputs.checking import OutputsLayout
-from uqbench.inputs.tables import some
+from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
-from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput
-from uqbench.store.cache import stamp
-
-MAX_CLASSES = 25_000
-SAMPLED_VALUES = 64  # images, of those that are not 8-bit
-SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "validation",
-    "valid": "validation",
-    "validation": "validation",
-    "dev": "validation",
-    "test": "test",
-    "testing": "test",
-}
 
 
 @dataclass(frozen=True)
 class Reading:
-    """The arguments of `open_user_data`."""
+    """How to read a user's files."""
 
     path: Path
     labelled: bool
+    """Data that is not has the one split "test"."""
     group: str | None = None
+    """A column, or a regular expression for file names."""
     skip_bad: bool = False
     columns: Sequence[str] | None = None
+    """Picks and orders the features of a CSV by name."""
     logits: bool = True
+    """Turn it off to read an npz's images or features as data, even if it has logits."""
     root: Path | None = None
+    """What the paths in a text file start from. By default, the file's folder."""
     width: int | None = None
+    """The number of features that a model takes, where they have no names."""
 
 
-@dataclass(frozen=True)
-class Catalogue:
-    """One entry per input in each list."""
+class Reader(ABC):
+    kind: Any
+    """The subclass of `InputKind` that it holds."""
+    name: str
+    splits: tuple[str, ...]
+    class_names: list[str]
+    notes: list[str]
+    columns: list[str] | None = None
+    """The names of its features, if it has any."""
+    width: int | None = None
+    """Their number, if they have no names."""
+    credit = ""
+    is_users_own = True
+    """Not so a registered data set, which is known by its name and read only when it is needed."""
+    divisible = True
+    """Whether it may be all the data there is, from which uqbench then makes the splits."""
 
-    ids: list[str]
-    classes: list[str] | None = None
-    splits: list[str] | None = None
-    groups: list[str] | None = None
-    class_order: list[str] | None = None
-    """All the classes, where the file itself numbers them."""
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What a sample of a source's images is like. It is from the first split."""
-
-    shapes: list[tuple[int, ...]] = field(default_factory=list)
-    """The upright (height, width, channels) of each."""
-    spreads: list[Any] = field(default_factory=list)
-    """Of those that are not 8-bit."""
-    left_out: list[str] = field(default_factory=list)
-    """Warnings about bands and pages that go unread."""
-
-
-class UnreadableInputs(BadInput):
-    """Lists every input of a source that cannot be read."""
-
-
-class Reader:
-    """A user's data, listed but not yet loaded."""
-
-    noun = "inputs"
-    outputs: OutputsLayout | None = None
-    """Set if the inputs are a classifier's features and logits."""
-
-    def __init__(
-        self,
-        reading: Reading,
-        catalogue: Catalogue,
-        notes: Sequence[str] = (),
-        name: str | None = None,
-    ) -> None:
-        path = Path(os.path.normpath(reading.path.absolute()))
-        self.reading = reading
-        self.name = printable(name or (path.name if path.is_dir() else path.stem)) or "data"
-        self.columns: list[str] | None = None
-        self.notes = list(notes)
-        self.ids = catalogue.ids
-        self._groups = catalogue.groups
-        self._stamps = {reading.path: stamp(reading.path)} if reading.path.is_file() else {}
-        if not reading.labelled and len(set(self._groups or ())) == 1:
-            # A pattern made for the training files may take just "IMG" from a camera's names.
-            self.notes.append(f"{self.name}: all inputs have the same group, so they count singly.")
-            self._groups = None
-        self._loaded: dict[Geometry | None, dict[str, Data]] = {}
-        splits = ["test"] * len(self.ids)
-        if reading.labelled:
-            splits = catalogue.splits or ["train"] * len(self.ids)
-        self._members = {
-            split: members
-            for split in ("train", "validation", "test")
-            if (members := [at for at, name in enumerate(splits) if name == split])
-        }
-        self.splits = tuple(self._members)
-        self.class_names: list[str] = []
-        self._labels: np.ndarray | None = None
-        if reading.labelled and catalogue.classes is not None:
-            if "train" not in self.splits:
-                raise BadInput(f"{reading.path} has no training data, only {some(self.splits)}.")
-            self._number_classes(catalogue.classes, catalogue.class_order)
-            self._check_groups(splits)
-
+    @abstractmethod
     def native_shape(self) -> tuple[int, ...]:
-        """The typical (height, width, channels) of the images, or (features,)."""
-        raise NotImplementedError
+        """The typical (height, width, channels) of its images, or (features,)."""
 
-    def survey(self) -> Survey:
-        return Survey()
+    @abstractmethod
+    def load(self, split: str, kind: Any) -> Data:
+        """One split, stored as this instance of its kind has it."""
 
-    def stream(self, geometry: Geometry | None) -> Iterator[np.ndarray | str]:
-        """Each input in the order of `ids`, or why it cannot be read. Nothing is cached."""
-        raise NotImplementedError
+    @property
+    def contents(self) -> str:
+        """What it holds, in words that are equal wherever one classifier can take both."""
+        shape = self.native_shape()
+        return self.kind.noun if shape[1:] else f"{shape[0]} {self.kind.noun}"
 
-    def _load(self, split: str, members: list[int], geometry: Geometry | None) -> Loaded:
-        raise NotImplementedError
+    def require_like(self, other: "Reader") -> None:
+        if self.contents != other.contents:
+            raise BadInput(
+                f"{self.name} holds {self.contents}, but {other.name} holds {other.contents}."
+            )
 
-    def load(self, split: str, geometry: Geometry | None) -> Data:
-        """One split. The first call reads them all, so that one error lists every bad input."""
-        if geometry not in self._loaded:
-            loaded = {name: self._load(name, at, geometry) for name, at in self._members.items()}
-            self._account_for(loaded)
-            self._loaded[geometry] = {name: self._data(name, part) for name, part in loaded.items()}
-        return self._loaded[geometry][split]
+    def split_for(self, role: str) -> str:
+        return role if role in self.splits else self.splits[-1]
 
     def changes(self) -> list[str]:
         """A sentence for each file that was deleted or edited after it was read."""
-        return [
-            f"{printable(str(file))} was {'changed' if now else 'deleted'} during the run."
-            for file, before in self._stamps.items()
-            if (now := stamp(file)) != before
-        ]
+        return []
 
-    def _require_images(self, geometry: Geometry | None) -> Geometry:
-        if geometry is None:
-            raise BadInput(f"{self.reading.path} holds images, but the model takes features.")
-        return geometry
+    def points(self, subset: Subset) -> np.ndarray | None:
+        """(inputs, 2) if its inputs are points in a plane."""
+        return subset.data.inputs[subset.rows] if subset.data.inputs.shape[1:] == (2,) else None
 
-    def _require_features(self, geometry: Geometry | None) -> None:
-        if geometry is not None:
-            raise BadInput(f"{self.reading.path} holds features, but the model takes images.")
-
-    def _describe(self, position: int, reason: str) -> str:
-        return f"{self.ids[position]}: {reason}"
-
-    def _account_for(self, loaded: dict[str, Loaded]) -> None:
-        failures = [
-            self._describe(self._members[split][position], reason)
-            for split, part in loaded.items()
-            for position, reason in part.failures.items()
-        ]
-        if failures and not self.reading.skip_bad:
-            raise UnreadableInputs(
-                f"{len(failures):,} of the {self.noun} in {self.reading.path} cannot be read:\n  "
-                + "\n  ".join(failures)
-                + "\nRepair or remove them, or pass --skip-bad to go on without them."
-            )
-        notes = [f"{self.name}: read {len(self.ids) - len(failures):,} {self.noun}."]
-        notes += [f"{self.name}: skipped {failure}" for failure in failures]
-        self.notes = list(dict.fromkeys([*self.notes, *notes]))
-
-    def _data(self, split: str, loaded: Loaded) -> Data:
-        kept = [at for row, at in enumerate(self._members[split]) if row not in loaded.failures]
-        if not kept:
-            raise BadInput(f"None of the {split} {self.noun} in {self.reading.path} can be read.")
-        return Data(
-            inputs=loaded.inputs,
-            labels=None if self._labels is None else self._labels[kept],
-            ids=[self.ids[at] for at in kept],
-            groups=None if self._groups is None else [self._groups[at] for at in kept],
-            class_names=self.class_names or None,
-            fingerprint=loaded.fingerprint,
-            hashes=loaded.hashes,
-        )
-
-    def _number_classes(self, classes: list[str], order: list[str] | None) -> None:
-        # macOS stores accents in file names apart from their letters.
-        classes = [unicodedata.normalize("NFC", name) for name in classes]
-        trained = dict.fromkeys(classes[at] for at in self._members["train"])
-        if order is None:
-            spelt = speller(trained)
-            spelling = {name: spelt(name) for name in dict.fromkeys(classes)}
-            first: dict[str, str] = {}  # also of the classes that training lacks
-            for name, known in spelling.items():
-                spelling[name] = first.setdefault(class_key(known), known)
-            if same := [name for name in trained if spelling[name] != name]:
-                self.notes.append(
-                    f"{self.name}: the labels {same[0]!r} and {spelling[same[0]]!r} are one class."
-                )
-            classes = [spelling[name] for name in classes]
-        spellings = Counter(name.casefold() for name in trained)
-        names = order or sorted(set(classes), key=natural_order)
-        names = [unicodedata.normalize("NFC", name) for name in names]
-        if not 2 <= len(names) <= MAX_CLASSES:
-            raise BadInput(
-                f"{self.reading.path} needs from 2 to {MAX_CLASSES:,} classes, "
-                f"but has {len(names):,}: {some(names)}."
-            )
-        if alike := [name for name in names if spellings[name.casefold()] > 1]:
-            self.notes.append(f"{self.name}: classes differ only in letter case: {some(alike)}.")
-        if untrained := [name for name in names if name not in trained]:
-            self.notes.append(f"{self.name}: no training data for the classes {some(untrained)}.")
-        index = {name: position for position, name in enumerate(names)}
-        self.class_names = names
-        self._labels = np.array([index[name] for name in classes], np.int64)
-
-    def _check_groups(self, splits: list[str]) -> None:
-        first: dict[str, int] = {}
-        for position, group in enumerate(self._groups or ()):
-            other = first.setdefault(group, position)
-            if splits[other] != splits[position]:
-                raise BadInput(
-                    f"The group {group!r} of {self.reading.path} is in two splits: "
-                    f"{self.ids[other]} in {splits[other]}, and {self.ids[position]} in "
-                    f"{splits[position]}. Move it to one, or let uqbench make the splits."
-                )
-
-
-def natural_order(text: str) -> tuple[list[str | tuple[int, str]], str]:
-    """A sort key that puts "2" before "10" and ignores letter case, like timm's folder reader."""
-    parts = re.split(r"([0-9]+)", text.lower())
-    return [
-        (len(part.lstrip("0")), part.lstrip("0")) if position % 2 else part
-        for position, part in enumerate(parts)
-    ], text
-
-
-def printable(name: str) -> str:
-    """A file name as valid text: bytes that are not UTF-8 are spelt out, as in `\\xe9`."""
-    return os.fsencode(name).decode("utf-8", "backslashreplace")
-
-
-def groups_from_names(reading: Reading, ids: list[str], notes: list[str]) -> list[str] | None:
-    """Each file's group: what the pattern's parentheses, or else all of it, match in its name."""
-    if reading.group is None:
-        return None
-    example = "For example, '^([^_]+)_' takes what precedes the first underscore."
-    try:
-        pattern = re.compile(reading.group)
-    except re.error as error:
-        raise BadInput(
-            f"The group {reading.group!r} is no regular expression: {error}. {example}"
-        ) from error
-    names = ids if "/" in reading.group else [path.rpartition("/")[2] for path in ids]
-    groups = [
-        ("/".join(match.groups("")) if pattern.groups else match[0]) if match else ""
-        for match in map(pattern.search, names)
-    ]
-    if unmatched := [path for path, group in zip(ids, groups, strict=True) if not group]:
-        if reading.labelled:
-            raise BadInput(
-                f"The group {reading.group!r} is neither a column of {reading.path} nor a "
-                f"pattern that matches {some(unmatched, 3)}. {example}"
-            )
-        notes.append(f"{reading.path.name}: {len(unmatched):,} files without a group count singly.")
-    return [group or path for path, group in zip(ids, groups, strict=True)]
-
-
-def missing_group(reading: Reading, names: Sequence[str], notes: list[str]) -> None:
-    """The asked group is no column. OoD data comes from elsewhere, and may do without."""
-    if reading.labelled:
-        raise BadInput(f"{reading.path} has no {reading.group!r} to group by, only {some(names)}.")
-    notes.append(f"{reading.path.name}: no {reading.group!r} to group by, so inputs count singly.")
+    def at_points(self, points: np.ndarray) -> Data:
+        return Data(points)

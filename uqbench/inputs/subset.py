@@ -1,6 +1,7 @@
 """Rows of stored data, and dividing them into splits without copying them."""
 
 import hashlib
+import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,9 +10,17 @@ from typing import Self
 import numpy as np
 
 from uqbench.interface.dataset import Data
-from uqbench.interface.split import read_rows
 from uqbench.store.files import digest
 from uqbench.store.mapped import CHUNK_BYTES
+
+
+def read_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Copy rows out of an array. Pages of a memory map are released, so they never pile up."""
+    copied = np.asarray(array[rows])
+    mapping = getattr(array, "_mmap", None)
+    if mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
+        mapping.madvise(mmap.MADV_DONTNEED)
+    return copied
 
 
 @dataclass(frozen=True)

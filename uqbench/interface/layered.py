@@ -102,7 +102,7 @@ class Layered(PostHoc):
             return replace(self.read(inputs), labels=labels)
 
         with Progress(f"{self.name}: a pass over {len(rows)} inputs", len(rows)) as progress:
-            for outputs in split._in_batches(read, len(rows)):
+            for outputs in split.in_batches(read, len(rows)):
                 yield outputs
                 progress.advance(len(outputs.labels))
 

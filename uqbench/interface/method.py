@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from uqbench.interface.model import Backbone, Classifier, Model, Outputs, backbones_of
+from uqbench.interface.model import Backbone, Classifier, LogitsAlone, Model, Outputs, backbones_of
 from uqbench.interface.options import plain_options, resolve_options
 from uqbench.interface.probabilities import entropy, log_probabilities
 from uqbench.interface.split import Split
@@ -57,7 +57,8 @@ class Query:
 
     def outputs(self, member: int = 0) -> Outputs:
         """What `models[member]` gives for them. Methods that share a network share this pass."""
-        return self._outputs(member)
+        outputs = self._outputs(member)
+        return outputs if outputs.has_features else LogitsAlone(outputs)
 
 
 class Task:
@@ -94,12 +95,13 @@ class Task:
         return name
 
 
-class MethodFiles(Protocol):
-    """What saves and loads methods. It takes the registry, so the plugins' layer supplies it."""
+class Construction(NamedTuple):
+    """What it takes to build a method's models again."""
 
-    def save(self, method: "Method", path: Path) -> None: ...
-
-    def load(self, path: Path, plugins: Iterable[Path | str], device: Any) -> "Method": ...
+    builder: "Method | None"
+    """The method that built them, if that is another: in `knn@duq`, DUQ."""
+    architecture: dict[str, Any] | None
+    """None if they are the caller's own, which uqbench cannot build."""
 
 
 class Method:
@@ -144,9 +146,9 @@ class Method:
 
     borrows_network: ClassVar[bool] = False
     """Whether its network counts as another method's, so that --force leaves it alone."""
-    _files: ClassVar[MethodFiles]
 
     models: list[Model]
+    models_construction: Construction
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
@@ -212,7 +214,7 @@ class Method:
 
     def state_dict(self) -> dict[str, Any]:
         """What fitting stored. The models' weights are saved apart from it."""
-        own = {"models", "_task", *plain_options(self)}
+        own = {"models", "models_construction", "_task", *plain_options(self)}
         return {name: value for name, value in vars(self).items() if name not in own}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -220,11 +222,15 @@ class Method:
 
     def save(self, path: Path | str) -> None:
         """Write the fitted method, with its options and weights, as one safetensors file."""
-        self._files.save(self, Path(path))
+        from uqbench.plugins.saved import SavedMethod
+
+        SavedMethod.of(self).write(Path(path))
 
     @staticmethod
     def load(
         path: Path | str, plugins: Iterable[Path | str] = (), device: torch.device | str = "cpu"
     ) -> "Method":
         """Read what `save` wrote. It holds no code, so name the files of any plugins it needs."""
-        return Method._files.load(Path(path), plugins, device)
+        from uqbench.plugins.saved import load_method  # which needs the registry of all methods
+
+        return load_method(Path(path), plugins, device)

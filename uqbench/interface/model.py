@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from uqbench.interface.split import Split, sent
+from uqbench.messages.errors import Unmet
 from uqbench.store.mapped import Pile
 
 CHUNK = 8192
@@ -44,9 +45,35 @@ class Outputs:
         return Pile(chain([first], parts)).whole() if first.is_cpu else torch.cat([first, *parts])
 
     @property
+    def has_features(self) -> bool:
+        """Where a classifier's are unknown, the engine holds features of the width 0."""
+        return self.features is not None and self.features.shape[-1] > 0
+
+    @property
     def count(self) -> int:
         """Of inputs."""
         return len(self.labels) or len(self.features if self.logits is None else self.logits)
+
+
+class LogitsAlone(Outputs):
+    """Of a classifier whose features are unknown. A method that reaches for them is skipped."""
+
+    has_features = False
+
+    def __init__(self, outputs: Outputs) -> None:
+        self._outputs = outputs
+        self.logits, self.labels = outputs.logits, outputs.labels
+        self.inputs, self.layers = outputs.inputs, outputs.layers
+
+    @property
+    def features(self) -> Tensor:  # type: ignore[override]
+        raise Unmet(
+            "It needs features. Add `features`, the last layer's inputs, beside the logits, or "
+            "name a model's last layer with `head`."
+        )
+
+    def take(self, rows: Tensor | slice) -> Outputs:
+        return LogitsAlone(self._outputs.take(rows))
 
 
 class HeldOnHost(Outputs):
@@ -65,8 +92,7 @@ class HeldOnHost(Outputs):
     def __getattr__(self, name: str) -> Tensor:
         if name not in ("features", "logits"):
             raise AttributeError(name)
-        values = getattr(self._host, name)
-        setattr(self, name, values.to(self._device) if isinstance(values, Tensor) else values)
+        setattr(self, name, getattr(self._host, name).to(self._device))
         return getattr(self, name)
 
     def take(self, rows: Tensor | slice) -> Outputs:
@@ -102,7 +128,7 @@ class Backbone(nn.Module):
     shape: tuple[int, ...] = ()
     """Of one input, if uqbench built it."""
 
-    _reduced = False
+    in_bfloat16 = False
     """The training loop sets it for a step in bfloat16."""
 
     def __init__(self, layers: nn.Module, width: int) -> None:
@@ -111,7 +137,7 @@ class Backbone(nn.Module):
         self.width = width
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not self._reduced:
+        if not self.in_bfloat16:
             return self.layers(inputs)
         with torch.autocast(inputs.device.type, torch.bfloat16):
             return self.layers(inputs).float()

@@ -1,6 +1,6 @@
 """Methods that train nothing, and score the outputs of a classifier."""
 
-from dataclasses import replace
+from copy import copy
 from typing import cast
 
 from torch import Tensor, nn
@@ -67,7 +67,8 @@ class PostHoc(Method):
     def predict(self, query: Query) -> Prediction:
         outputs = query.outputs()
         if "inputs" in self.needs:
-            outputs = replace(outputs, inputs=query.inputs)
+            outputs = copy(outputs)
+            outputs.inputs = query.inputs
         # First, so that a score that edits the logits in place cannot change the prediction.
         logs = self.log_probabilities(outputs)
         return Prediction(logs, self.uncertainty(outputs))

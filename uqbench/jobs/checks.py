@@ -13,8 +13,9 @@ from tempfile import mkdtemp
 import torch
 from torch import Tensor
 
-from uqbench.experiment.configured import Labels, obstacle
-from uqbench.experiment.prepared import Prepared, prepare
+from uqbench.experiment.configured import Labels
+from uqbench.experiment.prepared import Prepared
+from uqbench.experiment.preparing import prepare
 from uqbench.experiment.schema import read_suite
 from uqbench.interface.method import Method, Prediction
 from uqbench.jobs.fitted import Fitted
@@ -75,9 +76,9 @@ class Subject:
         self.configured = Labels(checker.registry, [], {}).resolve(label)
         for budget in ("epochs", "max_steps"):  # a method's own may be hours long
             self.configured.trained.recipe.pop(budget, None)
-        if reason := obstacle(label, self.configured, checker.prepared, {}, checker.registry):
-            raise BadInput(f"{label} cannot be checked. {reason}")
         self.source = checker.source(checker.folder)
+        if reason := self.source.obstacle(label, self.configured):
+            raise BadInput(f"{label} cannot be checked. {reason}")
         self.sets = [each.subset for each in checker.prepared.tested]
         splits = [self.source.split(subset) for subset in self.sets]
         self.inside, self.outside = (split.take(torch.arange(PROBES))[0] for split in splits)

@@ -1,7 +1,6 @@
 """From a method's prediction on a set to what is stored of each input."""
 
 import numpy as np
-from scipy.special import entr
 
 from uqbench.interface.method import Prediction
 from uqbench.statistics.conformal import set_columns
@@ -26,9 +25,3 @@ def columns_of(prediction: Prediction, labels: np.ndarray, largest_loss: float |
         }
         columns |= {} if largest_loss is None else set_columns(logs, labels, largest_loss)
     return columns
-
-
-def against_votes(prediction: Prediction, shares: np.ndarray) -> PerInput:
-    logs = np.where(shares > 0, prediction.log_probabilities.numpy(), 0)
-    # Rounded, so that equal votes for other classes tie.
-    return {"soft_nll": -(shares * logs).sum(axis=1), "votes": entr(shares).sum(axis=1).round(12)}

@@ -8,21 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from uqbench.experiment.configured import ConfiguredMethod
-from uqbench.inputs.images.frames import learn_limits
 from uqbench.inputs.subset import Subset
 from uqbench.jobs.plan import BenchmarkPlan, Plan
-from uqbench.runs.record import (
-    BenchmarkRecord,
-    MethodRecord,
-    OodRecord,
-    Provenance,
-    ShiftRecord,
-    SplitRecord,
-)
+from uqbench.runs.record import BenchmarkRecord, MethodRecord, OodRecord, Provenance, SplitRecord
 from uqbench.sources.source import Source
 from uqbench.store.code import ENGINE, joined
 from uqbench.store.files import digest
-from uqbench.store.tensors import state_digest
 from uqbench.training import versions
 
 LIBRARIES = ("uqbench", "torch", "torchvision", "timm", "numpy", "scikit-learn")
@@ -34,7 +25,9 @@ def benchmark_record(planned: BenchmarkPlan) -> BenchmarkRecord:
     own["notes"] = [*prepared.about["notes"], *own.get("notes", [])]
     seen = prepared.splits.get("train") or prepared.splits.get("validation")
     return BenchmarkRecord(
-        **prepared.about | own,
+        **prepared.about
+        | own
+        | {key: x for each in prepared.asked for key, x in each.record.items()},
         train=prepared.splits["test"].name,
         classes=prepared.classes,
         splits={
@@ -50,17 +43,6 @@ def benchmark_record(planned: BenchmarkPlan) -> BenchmarkRecord:
             )
             for each in prepared.outside
         },
-        shift=[
-            ShiftRecord(
-                name=each.subset.name,
-                severity=each.severity,
-                family=each.family or each.subset.name,
-                count=len(each.subset),
-                digest=each.subset.digest,
-            )
-            for each in prepared.shifted
-        ],
-        votes=None if prepared.votes is None else state_digest(prepared.votes),
         methods={
             label: _method_record(configured, source, own["recipe"])
             if configured
@@ -68,21 +50,18 @@ def benchmark_record(planned: BenchmarkPlan) -> BenchmarkRecord:
             for label, configured in planned.by_label.items()
         },
         references=planned.references,
-        frame_limits=_frame_limits(source, seen)
-        if seen and prepared.preprocessing.geometry
-        else None,
+        frame_limits=_frame_limits(source, seen) if seen else None,
     )
 
 
 def _frame_limits(source: Source, seen: Subset) -> dict[str, Any] | None:
-    geometry = source.prepared.preprocessing.geometry
+    prepared = source.prepared
 
     def build(folder: Path) -> dict[str, Any]:
-        limits = learn_limits(seen, geometry)
-        title = f"{source.prepared.name}: the limits of dead frames"
-        return {"title": title, "limits": limits.model_dump() if limits else None}
+        title = f"{prepared.name}: the limits of dead inputs"
+        return {"title": title, "limits": prepared.kind.learn_limits(seen)}
 
-    key = digest(versions.SCORING, seen.digest, str(geometry))
+    key = digest(versions.SCORING, seen.digest, str(prepared.kind))
     return source.cache.obtain("outputs", key, build).info["limits"]
 
 
@@ -116,12 +95,14 @@ def _method_record(
         auxiliary=spec.auxiliary if "auxiliary" in configured.needs(registry) else None,
         grid=tuned.grid,
         criterion=criterion,
-        cross_fitted=serving.folds != [serving],
+        cross_fitted=bool(serving.folds),
     )
 
 
 def provenance(plan: Plan, records: dict[str, BenchmarkRecord], hardware: str) -> Provenance:
-    suite: dict[str, Any] = plan.request.suite.model_dump(exclude={"options", "methods", "seeds"})
+    suite: dict[str, Any] = plan.experiment.suite.model_dump(
+        exclude={"options", "methods", "seeds"}
+    )
     for name, planned in plan.benchmarks.items():
         record = records[name]
         suite["benchmarks"][name] = planned.source.prepared.spec.model_dump() | {
@@ -141,12 +122,12 @@ def provenance(plan: Plan, records: dict[str, BenchmarkRecord], hardware: str) -
         }
     libraries = {name: metadata.version(name) for name in LIBRARIES}
     return Provenance(
-        command=plan.request.command,
+        command=plan.experiment.command,
         suite=suite,
         versions={"python": platform.python_version(), **libraries},
         commit=_commit(),
         hardware=hardware,
-        plugins=[path.name for path in plan.request.plugins],
+        plugins=[path.name for path in plan.registry.files],
     )
 
 

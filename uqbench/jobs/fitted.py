@@ -13,7 +13,8 @@ from torch import Tensor
 from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.inputs.subset import Subset
 from uqbench.interface.method import Method, Prediction, Task
-from uqbench.interface.model import HeldOnHost, Outputs
+from uqbench.interface.model import HeldOnHost, LogitsAlone, Outputs
+from uqbench.jobs.columns import PerInput, columns_of
 from uqbench.messages.errors import Unmet
 from uqbench.plugins.saved import equip
 from uqbench.sources.source import Source
@@ -95,12 +96,17 @@ class Fitted:
             )
         return prediction, _total(costs)
 
+    def columns(self, subset: Subset, batches: int | None = None) -> tuple[PerInput, float | None]:
+        """`predict`, as what is stored of each input."""
+        prediction, seconds = self.predict(subset, batches)
+        return columns_of(prediction, subset.labels, self.largest_loss), seconds
+
     def failed_assumption(self, subset: Subset) -> str | None:
         """What the method has against the first batch of these ID inputs."""
         split = self.source.split(subset, self.device)
         with self._timed(None), evaluating(*self.method.models):
             query = partial(query_of, split, partial(self._outputs, subset))
-            return next(split._in_batches(lambda rows: self.method.failed_assumption(query(rows))))
+            return next(split.in_batches(lambda rows: self.method.failed_assumption(query(rows))))
 
     def departures(self) -> list[str]:
         """The method's, and in a pairing those of the method that trained its network."""
@@ -114,7 +120,7 @@ class Fitted:
     @cached_property
     def held_out(self) -> tuple[Prediction, float | None]:
         """`predict` for the validation split, each input by a fit that has not seen it."""
-        if self.source.folds == [self.source]:
+        if not self.source.folds:
             return self.predict(self.source.prepared.splits["validation"])
         fits = (Fitted(fold, self.configured, self.seed) for fold in self.source.folds)
         parts = [each.predict(each.source.prepared.splits["validation"])[0] for each in fits]
@@ -156,7 +162,8 @@ class Fitted:
         subset = self._fitting_data(name)
         outputs = self._outputs(subset, member)
         labelled = replace(outputs, labels=torch.tensor(subset.labels))
-        return labelled if self.device.type == "cpu" else HeldOnHost.of(labelled, self.device)
+        held = labelled if self.device.type == "cpu" else HeldOnHost.of(labelled, self.device)
+        return held if outputs.has_features else LogitsAlone(held)
 
     def _outputs(self, subset: Subset, member: int) -> Outputs:
         if (subset.digest, member) not in self._read:

@@ -14,7 +14,7 @@ import torch
 from pydantic import BaseModel, ConfigDict
 
 from uqbench.experiment.configured import ConfiguredMethod
-from uqbench.experiment.prepared import prepare
+from uqbench.experiment.preparing import prepare
 from uqbench.experiment.schema import Benchmark
 from uqbench.fast import prepare_process
 from uqbench.jobs.scoring import current_fit, fit_key, parts_of, score, scores_key

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from pydantic import ConfigDict, Field, PositiveInt
 
-from uqbench.experiment.schema import Names
 from uqbench.jobs.executors import Executor, InProcess, Workers
 from uqbench.jobs.plan import Plan
 from uqbench.messages.errors import BadInput
-from uqbench.messages.validation import Settings, canonical_key
+from uqbench.messages.validation import Names, Settings, canonical_key
 from uqbench.training.devices import choose_device, device_line
 
 RESERVED_SBATCH = ("array", "output", "error", "signal", "wrap")

@@ -5,40 +5,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 import torch
 
-from uqbench.experiment.configured import ConfiguredMethod, Labels, obstacle
-from uqbench.experiment.origins import Origins
-from uqbench.experiment.prepared import prepare
-from uqbench.experiment.schema import Benchmark, Suite, default_methods, frozen_options
+from uqbench.experiment.configured import ConfiguredMethod, Labels
+from uqbench.experiment.experiment import Experiment
+from uqbench.experiment.preparing import prepare
+from uqbench.experiment.schema import Benchmark
 from uqbench.inputs.subset import Subset
 from uqbench.jobs.job import Job, JobContext
 from uqbench.jobs.references import check_figures, reference_records
 from uqbench.jobs.scoring import fit_key, networks_of, parts_of
 from uqbench.messages.errors import BadInput, DataUnavailable, unknown
-from uqbench.plugins.registry import PluginUnusable, load_registry
+from uqbench.plugins.objects import clash_warnings
+from uqbench.plugins.registry import PluginUnusable
 from uqbench.runs.record import Problem, ReferenceRecord
 from uqbench.sources.opening import open_source
 from uqbench.sources.source import Source
-from uqbench.store.cache import Cache
 from uqbench.store.files import data_folder
-
-
-@dataclass(frozen=True)
-class Request:
-    """What to run."""
-
-    name: str
-    suite: Suite
-    base: Path
-    """What the suite's paths are relative to."""
-    command: str = ""
-    methods: list[str] | None = None
-    seeds: int | None = None
-    plugins: tuple[Path, ...] = ()
-    force: tuple[str, ...] = ()
 
 
 @dataclass
@@ -62,18 +46,10 @@ class BenchmarkPlan:
 
 
 class Plan:
-    def __init__(
-        self,
-        request: Request,
-        device: torch.device,
-        threads: int | None,
-        handed: Source | None = None,
-    ) -> None:
-        """`handed` serves the suite's one benchmark, in place of the data that it names."""
-        self.request, self.device, self.threads = request, device, threads
-        self.registry = handed.registry if handed else load_registry(request.plugins)
-        self.cache = handed.cache if handed else Cache()
-        for code in self.registry.hashes.values() if request.plugins else ():
+    def __init__(self, experiment: Experiment, device: torch.device, threads: int | None) -> None:
+        self.experiment, self.device, self.threads = experiment, device, threads
+        self.registry, self.cache = experiment.registry, experiment.cache
+        for code in self.registry.hashes.values() if self.registry.files else ():
             code.require_current()
         self.benchmarks: dict[str, BenchmarkPlan] = {}
         self.problems: list[tuple[Problem, str]] = []
@@ -81,9 +57,9 @@ class Plan:
         for plugin in self.registry.broken:
             reason = f"The plugin {plugin.origin} failed at import: {plugin.reason}"
             self.problems.append((Problem(kind="failed", reason=reason), plugin.traceback))
-        specs = request.suite.benchmarks
+        specs = experiment.suite.benchmarks
         labels = {
-            name: request.methods or spec.methods or request.suite.methods
+            name: experiment.methods or spec.methods or experiment.suite.methods
             for name, spec in specs.items()
         }
         known: set[str] = set()
@@ -94,19 +70,28 @@ class Plan:
         del self.problems[noted:]
         for name, spec in specs.items():
             with self._alone(name):
-                source = handed or self._open(name, spec)
-                listed = labels[name] or self._default_labels(source)
+                source = self._open(name, spec)
+                listed = labels[name] or source.default_methods()
                 by_label = self._resolve(name, spec, listed, source)
                 known.update(by_label)
                 self._add(name, spec, source, by_label)
-        for label in set(request.force) - known:
+        for label in set(experiment.force) - known:
             raise unknown("method to force", label, known)
+
+    def untrained(self, planned: BenchmarkPlan) -> list[ConfiguredMethod]:
+        """One for each network that the cache lacks."""
+        jobs = {job.key: job for each in planned.method_jobs for job in each.training}.values()
+        return [
+            job.configured
+            for job in jobs
+            if not self.cache.find(job.kind, job.entry, check_files=False, touch=False)
+        ]
 
     def forced(self) -> list[Job]:
         """What --force redoes: a method's scores, and its networks unless it only borrows them."""
         jobs = []
         for each in (each for planned in self.benchmarks.values() for each in planned.method_jobs):
-            if each.label in self.request.force:
+            if each.label in self.experiment.force:
                 borrows = self.registry.method(each.scoring.configured.method).borrows_network
                 jobs += [each.scoring] + ([] if borrows else each.training)
         return jobs
@@ -117,7 +102,7 @@ class Plan:
         try:
             yield
         except DataUnavailable as error:
-            if not self.request.suite.skip_missing_data:
+            if not self.experiment.suite.skip_missing_data:
                 raise
             self._note("skipped", benchmark, label, str(error))
         except PluginUnusable as error:
@@ -135,18 +120,20 @@ class Plan:
         self.problems.append((Problem.model_validate(values), log))
 
     def _open(self, name: str, spec: Benchmark) -> Source:
-        request = self.request
-        prepared = prepare(name, spec, self.registry, request.base, request.suite.skip_missing_data)
+        experiment = self.experiment
+        prepared = prepare(
+            name,
+            spec,
+            self.registry,
+            experiment.base,
+            experiment.suite.skip_missing_data,
+            experiment.objects,
+        )
         return open_source(prepared, self.registry, self.cache, self.device)
-
-    def _default_labels(self, source: Source) -> list[str]:
-        if "training" in source.lacks:
-            return self.registry.post_hoc
-        return default_methods(own_data=source.prepared.own_data)
 
     def _takes_plugins(self, spec: Benchmark) -> bool:
         """Whether the methods of the plugin files join those that this benchmark lists."""
-        request, suite = self.request, self.request.suite
+        experiment, suite = self.experiment, self.experiment.suite
         theirs = {name.lower() for name in self.registry.from_files}
 
         def names_one(labels: list[str] | None) -> bool:
@@ -155,29 +142,23 @@ class Plan:
         def own(each: Benchmark) -> list[str] | None:
             return None if each.methods == suite.methods else each.methods
 
-        if request.methods or not own(spec):
-            return not names_one(request.methods)
+        if experiment.methods or not own(spec):
+            return not names_one(experiment.methods)
         # Its own list holds, unless the plugins would then run nowhere.
         return all(own(each) and not names_one(own(each)) for each in suite.benchmarks.values())
 
     def _resolve(
         self, name: str, spec: Benchmark, listed: list[str], source: Source | None = None
     ) -> dict[str, ConfiguredMethod | None]:
-        request, methods = self.request, self.registry.methods
+        experiment, methods = self.experiment, self.registry.methods
         listed = [
             methods[each.lower()].name if each.lower() in methods else each for each in listed
         ]
         if self._takes_plugins(spec):
             listed += self.registry.from_files
-        tables = [request.suite.options, spec.options]
-        defaults = Origins(self.registry, request.base).defaults(spec.train).get("options", {})
-        prepared = source.prepared if source else None
-        if source and (source.seeds or 0) > 1:
-            sized = (kind for kind in methods.values() if kind.networks_option)
-            defaults = defaults | {x.name: {x.networks_option: source.seeds} for x in sized}
-        if prepared and prepared.own_data and prepared.network.frozen:
-            defaults = frozen_options()
-        labels = Labels(self.registry, tables, defaults, prepared)
+        tables = [experiment.suite.options, spec.options]
+        defaults = source.default_options() if source else {}
+        labels = Labels(self.registry, tables, defaults, source.prepared if source else None)
         by_label: dict[str, ConfiguredMethod | None] = dict.fromkeys(listed)
         for label in by_label:
             with self._alone(name, label):
@@ -199,28 +180,27 @@ class Plan:
         source: Source,
         by_label: dict[str, ConfiguredMethod | None],
     ) -> None:
-        request, prepared = self.request, source.prepared
+        experiment, prepared = self.experiment, source.prepared
         for kind, reasons in (("skipped", prepared.missing), ("warning", prepared.warnings)):
             for reason in reasons:
                 self._note(kind, name, None, reason)
         context = JobContext(
             benchmark=name,
             spec=spec.model_dump_json(exclude_unset=True),
-            base=request.base,
-            skip_missing=request.suite.skip_missing_data,
-            plugins=tuple(path.expanduser().resolve() for path in request.plugins),
+            base=experiment.base,
+            skip_missing=experiment.suite.skip_missing_data,
+            plugins=self.registry.files,
             data=data_folder(),
             cache=self.cache.root,
             device=str(self.device),
             threads=self.threads,
         )
-        asked = request.seeds or spec.seeds or request.suite.seeds
-        seeds = source.seeds or asked
-        if asked != seeds and (asked > 1 or request.seeds):
-            reason = (
-                f"One checkpoint is one seed, so this has {seeds}, and not the {asked} that were "
-                "asked for. Give a checkpoint for each seed, as a list or as a pattern."
-            )
+        asked = experiment.seeds or spec.seeds or experiment.suite.seeds
+        seeds, warning = source.seeds(asked, insisted=bool(experiment.seeds))
+        names = [part.method for each in by_label.values() if each for part in each.parts]
+        for reason in filter(
+            None, [warning, *clash_warnings(self.registry, [*names, prepared.network.name])]
+        ):
             self._note("warning", name, None, reason)
         references = reference_records(prepared, by_label)
         planned = self.benchmarks[name] = BenchmarkPlan(source, by_label, seeds, references)
@@ -232,20 +212,17 @@ class Plan:
             if configured is None:
                 continue
             with self._alone(name, label):
-                if why := obstacle(
-                    label, configured, prepared, source.lacks, self.registry, source.seeds
-                ):
+                if why := source.obstacle(label, configured):
                     self._note("skipped", name, label, why)
                     continue
                 serving = source.serving(configured)
-                together = configured.networks(self.registry) if source.seeds else 1
                 planned.method_jobs += [
-                    _entrant(serving, parts(serving), context, label, configured, seed)
-                    for seed in range(seeds // together)
+                    _method_jobs(serving, parts(serving), context, label, configured, seed)
+                    for seed in range(source.repeats(configured, seeds))
                 ]
 
 
-def _entrant(
+def _method_jobs(
     source: Source,
     parts: list[str],
     context: JobContext,

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from uqbench.experiment.prepared import Prepared
 from uqbench.experiment.references import Reference
 from uqbench.messages.errors import BadInput, unknown
+from uqbench.questions import METRICS
 from uqbench.runs.record import ReferenceRecord
-from uqbench.statistics.table import GROUPS, METRICS
+from uqbench.statistics.metric import GROUPS
 
 
 def reference_records(prepared: Prepared, labels: Collection[str]) -> list[ReferenceRecord]:

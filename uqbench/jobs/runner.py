@@ -96,7 +96,7 @@ class Runner:
     def _changes(self, job: Job) -> str:
         """Which of the user's files differ now. A worker never saw the old ones."""
         if not self.changes.get(name := job.context.benchmark):
-            files = self.plan.benchmarks[name].source.prepared.files
+            files = self.plan.benchmarks[name].source.prepared.readers
             found = [*dict.fromkeys(change for each in files for change in each.changes())]
             more = [f"So were {len(found) - 3:,} other files."] if found[3:] else []
             self.changes[name] = " ".join(found[:3] + more)
@@ -145,7 +145,7 @@ class Runner:
         # Where the scores were made, which a cache or a cluster sets apart from this machine.
         hardware = sorted({machine for part in parts for machine in part.hardware})
         record = RunRecord(
-            name=self.plan.request.name,
+            name=self.plan.experiment.name,
             provenance=[provenance(self.plan, self.records, " and ".join(hardware) or "none used")],
             benchmarks={name: self.records[name] for name in names},
             scores=[score for part in parts for score in part.scores],

@@ -1,25 +1,24 @@
 """Fitting one method and seed once, and scoring it set by set. Each step has its cache entry."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.experiment.prepared import Prepared
 from uqbench.inputs.subset import Subset
-from uqbench.jobs.columns import PerInput, against_votes, columns_of
-from uqbench.jobs.features import feature_view
+from uqbench.jobs.columns import PerInput, columns_of
 from uqbench.jobs.fitted import Fitted, fit_identity
 from uqbench.jobs.tuning import tune
 from uqbench.plugins.saved import SavedMethod
+from uqbench.questions.question import Step
 from uqbench.sources.source import Source
 from uqbench.sources.stored import WEIGHTS
-from uqbench.statistics.shift import summarised
 from uqbench.store.cache import Cache, Entry
 from uqbench.store.files import digest
 from uqbench.store.tensors import Unsaveable, load_state, save_state, state_digest
@@ -27,14 +26,9 @@ from uqbench.training.devices import describe_hardware, scoring_device
 
 SCORES = "scores.safetensors"
 METHOD = "method.safetensors"
-FEATURES = "features"
 
-
-class Part(NamedTuple):
-    columns: PerInput
-    seconds: float | None = None
-    summary: list[Any] | None = None
-    """Of a shifted set, its metrics in place of its columns."""
+Part = Callable[[Fitted], tuple[Mapping[str, Any], float | None]]
+"""Gives columns, and the seconds that they took if those are a result."""
 
 
 def networks_of(
@@ -59,31 +53,18 @@ def scores_key(fit: Entry, part: str) -> str:
     return digest(fit.info["token"], part)
 
 
-def parts_of(prepared: Prepared) -> dict[str, Callable[[Fitted], Part]]:
-    """What is computed with each fitted method: a set's scores, by its digest, and the like."""
-    parts: dict[str, Callable[[Fitted], Part]] = {
-        each.subset.digest: partial(_scores, subset=each.subset) for each in prepared.sets
+def parts_of(prepared: Prepared) -> dict[str, Part]:
+    """What is computed with each fitted method: a set's scores, by its digest, and each step."""
+    parts: dict[str, Part] = {
+        each.subset.digest: partial(Fitted.columns, subset=each.subset) for each in prepared.tested
     }
     if validation := prepared.splits.get("validation"):
         parts[validation.digest] = partial(_held_out, subset=validation)
-    for each in prepared.shifted:
-        parts[shift_key(each.subset)] = partial(_shifted, subset=each.subset)
-    if (votes := prepared.votes) is not None:
-        test = prepared.splits["test"]
-        parts[votes_key(prepared)] = lambda x: Part(against_votes(x.predict(test)[0], votes))
-    if prepared.spec.plot_features:
-        inside, outside = (each.subset for each in prepared.tested[:2])
-        key = digest(FEATURES, inside.digest, outside.digest)
-        parts[key] = lambda fitted: Part(feature_view(fitted, inside, outside))
-    return parts
+    return parts | {step_key(step): partial(_step, step) for step in prepared.steps}
 
 
-def shift_key(subset: Subset) -> str:
-    return digest("shift", subset.digest)
-
-
-def votes_key(prepared: Prepared) -> str:
-    return digest(prepared.splits["test"].digest, state_digest(prepared.votes))
+def step_key(step: Step) -> str:
+    return digest(step.table, step.key)
 
 
 def current_fit(cache: Cache, key: str) -> Entry | None:
@@ -124,10 +105,10 @@ def score(source: Source, configured: ConfiguredMethod, seed: int) -> None:
     def build_scores(part: str, folder: Path) -> dict[str, Any]:
         nonlocal fitted
         fitted = fitted or _refitted(source, fit, seed)
-        columns, seconds, summary = parts[part](fitted)
-        save_state(folder / SCORES, columns)
+        columns, seconds = parts[part](fitted)
+        save_state(folder / SCORES, dict(columns))
         hardware = describe_hardware(source.device)
-        info = {"title": fitted.title, "seconds": seconds, "hardware": hardware, "summary": summary}
+        info: dict[str, Any] = {"title": fitted.title, "seconds": seconds, "hardware": hardware}
         if part == (test := source.prepared.splits["test"]).digest:
             info["failed_assumption"] = unfit = fitted.failed_assumption(test)
             info["departures"] = [unfit] if unfit and fitted.method.paper else []  # in its premise
@@ -160,13 +141,13 @@ def _save(fitted: Fitted, path: Path) -> str | None:
 def _refitted(source: Source, fit: Entry, seed: int) -> Fitted:
     """The method as it was saved, if it then repeats scores that it gave. Else, a new fit."""
     chosen = ConfiguredMethod.model_validate(fit.info["configured"])
-    for each in () if fit.info["unsaveable"] else source.prepared.sets:
+    for each in () if fit.info["unsaveable"] else source.prepared.tested:
         if entry := source.cache.find("scores", scores_key(fit, each.subset.digest)):
             state = SavedMethod.read(fit.folder / METHOD, scoring_device(source.device)).fitted
             fitted = Fitted(source, chosen, seed, state)
             fitted.largest_loss = fit.info["largest_loss"]
             try:
-                again = _scores(fitted, each.subset, batches=1).columns
+                again = fitted.columns(each.subset, batches=1)[0]
             except Exception:  # it keeps what it fits somewhere else than in its state
                 break
             stored = load_state(entry.folder / SCORES)
@@ -176,18 +157,10 @@ def _refitted(source: Source, fit: Entry, seed: int) -> Fitted:
     return Fitted(source, chosen, seed)
 
 
-def _scores(fitted: Fitted, subset: Subset, batches: int | None = None) -> Part:
-    prediction, seconds = fitted.predict(subset, batches)
-    return Part(columns_of(prediction, subset.labels, fitted.largest_loss), seconds)
-
-
-def _held_out(fitted: Fitted, subset: Subset) -> Part:
+def _held_out(fitted: Fitted, subset: Subset) -> tuple[PerInput, float | None]:
     prediction, seconds = fitted.held_out  # with the time, as these inputs may be the test set
-    return Part(columns_of(prediction, subset.labels, fitted.largest_loss), seconds)
+    return columns_of(prediction, subset.labels, fitted.largest_loss), seconds
 
 
-def _shifted(fitted: Fitted, subset: Subset) -> Part:
-    columns = _scores(fitted, subset).columns
-    columns |= {"correct": columns["prediction"] == subset.labels, "label": subset.labels}
-    groups = np.unique(subset.groups or np.arange(len(subset)), return_inverse=True)[1]
-    return Part({}, summary=summarised(columns, groups))
+def _step(step: Step, fitted: Fitted) -> tuple[Mapping[str, Any], None]:
+    return step.compute(fitted), None

@@ -68,7 +68,7 @@ def forget_trials(cache: Cache, methods: set[str]) -> None:
 
 
 def _criterion(source: Source, candidate: ConfiguredMethod, seed: int) -> float:
-    folds = source.folds
+    folds = source.folds or [source]
     sizes = [len(fold.prepared.splits["validation"]) for fold in folds]
     values = [_criterion_of_fold(fold, candidate, seed) for fold in folds]
     return fmean(values, sizes) if folds[1:] else values[0]

@@ -1,12 +1,52 @@
 """Checking what users type against pydantic models, with messages that say what to change."""
 
-from typing import Any, Self
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic.fields import FieldInfo
 
 from uqbench.messages.errors import BadInput, unknown
 
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+Names = Annotated[list[str], BeforeValidator(listed)]
+
+
+@dataclass(frozen=True)
+class Flag:
+    """What a key's type and docstring leave unsaid about it as a flag and as an argument."""
+
+    panel: str = "Further questions"
+    """Its place in the help."""
+    commas: bool = False
+    """Whether a list may be written with commas. The flag of any list may be repeated."""
+    names: Literal["", "data", "file", "network"] = ""
+    """What its text names. For data, `compare` takes the object itself."""
+    some: str = ""
+    """If the key is true for all or else a list, the name of the flag that takes the list."""
+    with_suite: bool = True
+    """Whether it can change a suite's benchmarks. Otherwise it makes a benchmark."""
+    recorded: bool = True
+    """Whether it is part of the command that repeats a run."""
+    variable: str | None = None
+    """The environment variable that sets it for the command."""
+
+    @classmethod
+    def of(cls, field: FieldInfo) -> "Flag":
+        return next((each for each in field.metadata if isinstance(each, cls)), cls())
+
+
+def joined_models(models: Iterable[type[BaseModel]]) -> type[BaseModel]:
+    """A base class with the fields of them all."""
+    bases = tuple(model for model in models if model.model_fields)
+    return type("Joined", bases[::-1], {"__module__": __name__})
 
 
 def canonical_key(key: str) -> str:
@@ -16,7 +56,9 @@ def canonical_key(key: str) -> str:
 class Settings(BaseModel):
     """A table of a suite: strict types, and no keys but its own, in any letter case."""
 
-    model_config = ConfigDict(strict=True, allow_inf_nan=False, validate_default=True)
+    model_config = ConfigDict(
+        strict=True, allow_inf_nan=False, validate_default=True, use_attribute_docstrings=True
+    )
 
     @model_validator(mode="before")
     @classmethod

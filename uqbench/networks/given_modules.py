@@ -1,4 +1,4 @@
-"""A module that a Python caller hands over. uqbench runs a copy, and never the module itself."""
+"""A module that a Python caller gives. uqbench runs a copy, and never the module itself."""
 
 import copy
 import inspect
@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import torch
+from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -16,6 +17,20 @@ from uqbench.networks.adapters import as_model
 from uqbench.networks.calling import call, possible_logits, taken_by
 from uqbench.networks.heads import Anatomy, find_head, gives
 from uqbench.store.tensors import state_digest
+
+
+class GivenClassifier(BaseModel):
+    """A classifier that the detector's caller keeps."""
+
+    weights: str | None = None
+    """A hash of the module's. None if the detector takes outputs, and needs no module."""
+    anatomy: Anatomy | None = None
+    shape: tuple[int, ...]
+    """Of one input, or empty if an input is not one tensor."""
+    probabilities: bool = False
+    """Whether the outputs that it takes hold probabilities in place of logits."""
+    stored: bool = True
+    """Whether the detector holds weights of its own for it: a head, or what fitting changed."""
 
 
 class GivenModule:

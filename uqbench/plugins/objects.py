@@ -42,6 +42,15 @@ def with_methods(
     return registry, tables
 
 
+def clash_warnings(registry: Registry, names: Iterable[str]) -> list[str]:
+    """For those of these names under which a plugin has taken the place of a built-in."""
+    return [
+        f"{name} is your plugin in {file} here, and not the built-in one. To have both, rename it."
+        for name in dict.fromkeys(names)
+        if (file := registry.replaced.get(name.lower()))
+    ]
+
+
 def _instance(given: Any) -> str | Method:
     if inspect.isclass(given) and issubclass(given, Method):
         try:

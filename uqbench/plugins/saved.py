@@ -1,6 +1,5 @@
 """The one way in which a fitted method is saved: for the cache, a detector or `Method.save`."""
 
-import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,20 +7,13 @@ from typing import Any, Self
 
 import torch
 
-from uqbench.interface.layered import Layered
-from uqbench.interface.method import Method
+from uqbench.interface.method import Construction, Method
 from uqbench.interface.model import Model
-from uqbench.interface.posthoc import PostHoc
 from uqbench.messages.errors import BadInput
 from uqbench.networks.architecture import Architecture
 from uqbench.networks.own_files import file_part
 from uqbench.plugins.registry import Registry, load_registry
 from uqbench.store.tensors import load_state, save_state
-
-__all__ = ["Layered", "Method", "PostHoc", "SavedMethod", "equip", "trained_model"]
-
-# What the engine knows of each living method's models, by its id: who built them, and on what.
-_origins: dict[int, tuple[list[dict[str, Any]], Architecture | None]] = {}
 
 
 def trained_model(
@@ -38,8 +30,10 @@ def equip(
 ) -> None:
     """Give a method its models. In `knn@duq` their builder is DUQ, and otherwise the method."""
     method.models = models
-    _origins[id(method)] = [] if builder is method else [_described(builder)], architecture
-    weakref.finalize(method, _origins.pop, id(method), None)
+    method.models_construction = Construction(
+        None if builder is method else builder,
+        architecture.model_dump(mode="json") if architecture else None,
+    )
 
 
 def _described(method: Method) -> dict[str, Any]:
@@ -57,12 +51,12 @@ class SavedMethod:
 
     @classmethod
     def of(cls, method: Method) -> Self:
-        if id(method) not in _origins:
+        if not hasattr(method, "models_construction"):
             raise ValueError(f"{method.name} has not been fitted.")
-        builder, architecture = _origins[id(method)]
+        builder, architecture = method.models_construction
         return cls(
-            [_described(method), *builder],
-            architecture.model_dump(mode="json") if architecture else None,
+            [_described(each) for each in (method, builder) if each is not None],
+            architecture,
             [dict(model.state_dict()) for model in method.models],
             method.state_dict(),
         )
@@ -103,12 +97,5 @@ class SavedMethod:
         return method
 
 
-class _Files:
-    def save(self, method: Method, path: Path) -> None:
-        SavedMethod.of(method).write(path)
-
-    def load(self, path: Path, plugins: Iterable[Path | str], device: torch.device | str) -> Method:
-        return SavedMethod.read(path, device).restore(load_registry(plugins), device)
-
-
-Method._files = _Files()
+def load_method(path: Path, plugins: Iterable[Path | str], device: torch.device | str) -> Method:
+    return SavedMethod.read(path, device).restore(load_registry(plugins), device)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from uqbench.report.cells import Cell, Column, Row, Table
-from uqbench.report.text import listed
+from uqbench.drawing.cells import Cell, Column, Row, Table
+from uqbench.drawing.text import listed
 from uqbench.report.view import View
 
 

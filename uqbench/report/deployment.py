@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from uqbench.report.cells import Cell, Column, Row, Table, number_cell
-from uqbench.report.text import counted, duration, listed
-from uqbench.report.view import ACCURACY, PREDICT_SECONDS, View
+from uqbench.drawing.cells import Cell, Column, Row, Table
+from uqbench.drawing.text import counted, duration, listed
+from uqbench.questions.question import ACCURACY
+from uqbench.questions.tabulating import number_cell
+from uqbench.report.view import PREDICT_SECONDS, View
 from uqbench.runs.recommending import ACCURACY_SLACK, CLOSE, Estimate, Recommendation
 from uqbench.statistics.threshold import choose_threshold, expected_share, rank
 

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from uqbench.report.text import counted, duration, listed
-from uqbench.report.view import ACCURACY, PREDICT_SECONDS, TRAIN_SECONDS, Measure, View
+from uqbench.drawing.text import counted, duration, listed
+from uqbench.questions.question import ACCURACY, Measure
+from uqbench.report.view import PREDICT_SECONDS, TRAIN_SECONDS, View
 from uqbench.runs.record import Problem, RunRecord
 from uqbench.statistics.intervals import MOST_SEEDS
 
@@ -24,7 +25,7 @@ def findings(view: View) -> list[str]:
         return ["No method has results that can be ranked."]
     leader = ranking[0]
     estimate = view.estimate(leader, measure)
-    ties, figure = view.best(measure)[1:], f"{measure_name(view, measure)}, {estimate.mean:.3f}"
+    ties, figure = view.best(measure)[1:], f"{view.name_of(measure)}, {estimate.mean:.3f}"
     single = max(len(view.seeds[label]) for label in ranking) == 1
     scope = ("On this classifier, " if view.given else "With one seed, ") if single else ""
     if not ranking[1:]:
@@ -48,12 +49,6 @@ def findings(view: View) -> list[str]:
             if (first := view.ranking(Measure("auroc", name))[0]) != leader
         ][:3]
     return sentences + _price(view, leader, ranking, measure)
-
-
-def measure_name(view: View, measure: Measure) -> str:
-    if measure.is_mean:
-        return f"mean AUROC over {counted(len(view.averages[measure.ood]), 'OoD set')}"
-    return "accuracy" if measure == ACCURACY else f"AUROC against {measure.ood}"
 
 
 def _verdict(view: View, ranking: list[str], measure: Measure) -> list[str]:
@@ -117,7 +112,9 @@ def _price(view: View, leader: str, ranking: list[str], measure: Measure) -> lis
 
 def notices(view: View) -> list[Notice]:
     """A benchmark's problems, and a warning about methods that rank inputs the wrong way."""
-    found = _notices([each for each in view.run.record.problems if each.benchmark == view.name])
+    found = problem_notices(
+        [each for each in view.run.record.problems if each.benchmark == view.name]
+    )
     cases = []
     for name in view.ood:
         estimates = {label: view.estimate(label, Measure("auroc", name)) for label in view.methods}
@@ -135,7 +132,7 @@ def notices(view: View) -> list[Notice]:
 
 def general_notices(record: RunRecord) -> list[Notice]:
     """Problems that have no benchmark in the report to be shown under."""
-    found = _notices(
+    found = problem_notices(
         [each for each in record.problems if each.benchmark not in record.benchmarks], named=True
     )
     if record.pending:
@@ -144,7 +141,7 @@ def general_notices(record: RunRecord) -> list[Notice]:
     return found
 
 
-def _notices(problems: list[Problem], named: bool = False) -> list[Notice]:
+def problem_notices(problems: list[Problem], named: bool = False) -> list[Notice]:
     """One line for a problem that several seeds share."""
     alike: dict[tuple, list[Problem]] = {}
     for each in problems:

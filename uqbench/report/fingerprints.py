@@ -10,13 +10,14 @@ import pandas as pd
 
 from uqbench.store.files import digest, file_digest
 
-_SOURCES = ("report/*.py", "report/templates/*", "runs/*.py", "statistics/*.py", "store/*.py")
+_FOLDERS = ("report", "runs", "questions", "drawing", "statistics", "store")
 
 
 @cache
 def of_code() -> str:
     package = Path(__file__).parents[1]
-    files = [path for pattern in _SOURCES for path in sorted(package.glob(pattern))]
+    paths = [path for folder in _FOLDERS for path in sorted((package / folder).rglob("*.*"))]
+    files = [path for path in paths if path.suffix != ".pyc"]
     return digest([file_digest(path) for path in files], version("matplotlib"), version("seaborn"))
 
 

@@ -9,20 +9,19 @@ from typing import Any, Self
 import pandas as pd
 from matplotlib.figure import Figure
 
+from uqbench.drawing.formats import frame_of_table
+from uqbench.drawing.text import printable
 from uqbench.messages.errors import BadInput
 from uqbench.report import figures, pages
 from uqbench.report.departures import departures_table
 from uqbench.report.findings import findings, general_notices
-from uqbench.report.formats import frame_of_table
 from uqbench.report.paper import PaperTable, paper_table
 from uqbench.report.publishing import publish
-from uqbench.report.styles import styles_of
 from uqbench.report.tables import tables_of
 from uqbench.report.terminal import print_summary
-from uqbench.report.text import printable
 from uqbench.report.view import View
 from uqbench.runs import folder as stored
-from uqbench.runs.run import COLUMNS, Run
+from uqbench.runs.run import Run
 
 
 class ReportedRun(Run):
@@ -33,7 +32,7 @@ class ReportedRun(Run):
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        reported = cls(run.record, **{name: getattr(run, name) for name in COLUMNS})
+        reported = cls(run.record, **run.tables)
         reported.statistics.update(run.statistics)
         return reported
 
@@ -68,9 +67,9 @@ class ReportedRun(Run):
     def figure(self, kind: str, benchmark: str | None = None) -> Figure:
         """One of the report's figures. A notebook shows it, and `savefig` writes it to a file."""
         view = self._view(benchmark)
-        draw, _, _ = figures.FIGURES[_chosen("figure", kind, figures.FIGURES)]
+        chart = figures.CHARTS[_chosen("figure", kind, figures.CHARTS)]
         with figures.themed():
-            if not view.methods or not (sheet := draw(view, styles_of(self.record))):
+            if not view.methods or not (sheet := chart.draw(view)):
                 raise BadInput(f"The benchmark {view.name!r} has no data for the figure {kind!r}.")
             sheet.figure.draw_without_rendering()  # ticks take their style when first drawn
         return sheet.figure

@@ -1,43 +1,15 @@
-"""Figures with one marker per method: AUROC with its seeds, and quality against cost."""
+"""The figures of what methods cost, and of how they trained."""
 
-from uqbench.report.sheet import GREY, PanelSize, Sheet, logarithmic
-from uqbench.report.styles import Style
-from uqbench.report.text import shortened
-from uqbench.report.view import PREDICT_SECONDS, TRAIN_SECONDS, Measure, View
-from uqbench.statistics.table import MEAN
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
 
-_CHARACTER = 0.066
-"""The width of one in a tick's label, in inches."""
-
-
-def auroc(view: View, styles: dict[str, Style]) -> Sheet | None:
-    if not view.ood:
-        return None
-    names = [shortened(label, 20) + "*" * (label in view.unranked) for label in view.ordered]
-    left = 0.25 + _CHARACTER * max(map(len, names))
-    panels = {Measure("auroc", name): view.ood_title(name) for name in view.ood}
-    panels |= {Measure(MEAN + "auroc", group): f"Mean of {group} sets" for group in view.averages}
-    sheet = Sheet(len(panels), PanelSize(height=0.95 + 0.22 * len(names), left=left))
-    for measure, title in panels.items():
-        caption = "AUROC (*not ranked)" if view.unranked.keys() & view.methods else "AUROC"
-        axes = sheet.panel(title, caption)
-        for row, label in enumerate(view.ordered):
-            estimate, style = view.estimate(label, measure), styles[label]
-            axes.plot(
-                [estimate.low, estimate.high], [row, row], color=style.colour, lw=2, alpha=0.6
-            )
-            axes.plot(estimate.mean, row, marker=style.marker, color=style.colour, ms=5.5)
-            if len(seeds := list(view.values(label, measure).values())) > 1:
-                axes.plot(seeds, [row + 0.3] * len(seeds), "|", color="black", ms=3.5, mew=0.7)
-        if axes.get_xlim()[0] < 0.5 < axes.get_xlim()[1]:
-            axes.axvline(0.5, color=GREY, linewidth=0.6)
-        axes.set_yticks(range(len(names)), names)
-        axes.set_ylim(len(names) - 0.4, -0.6)
-        axes.locator_params(axis="x", nbins=4)
-    return sheet
+from uqbench.drawing.sheet import PanelSize, Sheet, in_groups, line, logarithmic
+from uqbench.drawing.text import shortened
+from uqbench.report.view import PREDICT_SECONDS, TRAIN_SECONDS, View
 
 
-def cost(view: View, styles: dict[str, Style]) -> Sheet | None:
+def cost(view: View) -> Sheet | None:
     measure = view.headline
     quality, panels = "Mean " * measure.is_mean + measure.title, {}
     for title, seconds in (
@@ -60,7 +32,7 @@ def cost(view: View, styles: dict[str, Style]) -> Sheet | None:
         axes = sheet.panel(title, "Seconds", quality)
         entries = []
         for label, time in times.items():
-            estimate, style = view.estimate(label, measure), styles[label]
+            estimate, style = view.estimate(label, measure), view.styles[label]
             axes.plot(
                 [time, time], [estimate.low, estimate.high], color=style.colour, lw=1, zorder=2
             )
@@ -72,3 +44,45 @@ def cost(view: View, styles: dict[str, Style]) -> Sheet | None:
         axes.set_xlim(low, high)
         sheet.legend(axes, entries)
     return sheet
+
+
+def training(view: View) -> Sheet | None:
+    table = view.run.rows("curves", view.name)
+    table = table[np.isfinite(table["value"].to_numpy(float))]
+    panels = []
+    for quantity, rows in table.groupby("quantity", observed=True, sort=False):
+        curves = _distinct_curves(rows, view.methods)
+        panels += (
+            [(quantity, group, rows["value"]) for group in in_groups(curves)] if curves else []
+        )
+    if not panels:
+        return None
+    rows_needed = max(-(-len(group) // 2) for _, group, _ in panels)
+    sheet = Sheet(len(panels), PanelSize(height=2.4, left=0.62, legend_rows=rows_needed))
+    for quantity, group, values in panels:
+        title = quantity.replace("_", " ").capitalize()
+        axes = sheet.panel(title, "Epoch")
+        entries = []
+        for (first, *others), curve in group:
+            style, epochs = view.styles[first], curve.index
+            axes.fill_between(
+                epochs, curve["min"], curve["max"], color=style.colour, alpha=0.14, lw=0
+            )
+            marker = style.marker if len(epochs) <= 10 else None
+            name = f"{shortened(first, 11)} (+{len(others)})" if others else first
+            entries.append((line(axes, epochs, curve["mean"], style, marker=marker, ms=3.5), name))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        if values.min() > 0 and values.max() > 20 * values.min():
+            logarithmic(axes, "y", values.min(), values.max())
+        sheet.legend(axes, entries)
+    return sheet
+
+
+def _distinct_curves(rows: pd.DataFrame, labels: list[str]) -> list[tuple[list[str], pd.DataFrame]]:
+    """Each curve by epoch, with the methods that have exactly it."""
+    distinct: dict[bytes, tuple[list[str], pd.DataFrame]] = {}
+    for label in labels:
+        if len(own := rows[rows["method"] == label]):
+            curve = own.groupby("epoch")["value"].agg(["mean", "min", "max"])
+            distinct.setdefault(curve.to_numpy().tobytes(), ([], curve))[0].append(label)
+    return list(distinct.values())

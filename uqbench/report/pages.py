@@ -3,18 +3,19 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from uqbench.report import deployment, findings, images, text
-from uqbench.report.cells import Table
-from uqbench.report.figures import FIGURES
-from uqbench.report.formats import markdown_of_table
-from uqbench.report.questions import questions
-from uqbench.report.styles import styles_of
+from uqbench.drawing import text
+from uqbench.drawing.cells import Table
+from uqbench.drawing.formats import markdown_of_table
+from uqbench.drawing.styles import styles_of
+from uqbench.questions import QUESTIONS
+from uqbench.report import deployment, findings, images
+from uqbench.report.answers import answers
+from uqbench.report.figures import CHARTS
 from uqbench.report.tables import main_table, tables_of
 from uqbench.report.view import View
 from uqbench.runs import layout
@@ -24,7 +25,7 @@ from uqbench.runs.run import Run
 def render(run: Run, read: Callable[[str], bytes | None]) -> tuple[str, str]:
     """The Markdown and the HTML. `read` gives a file of the folder, or None if there is none."""
     views = [View(run, name) for name in run.record.benchmarks]
-    content = run, [_section(view, read) for view in views], questions(views)
+    content = run, [_section(view, read) for view in views], answers(views)
     return _filled("report.md", *content), _filled("report.html", *content)
 
 
@@ -32,7 +33,7 @@ def for_notebook(run: Run) -> str:
     """Each benchmark's findings and main table."""
     views = [View(run, name) for name in run.record.benchmarks]
     sections = [_summary(view) | {"table": view.methods and main_table(view)} for view in views]
-    return _filled("notebook.html", run, sections, questions(views))
+    return _filled("notebook.html", run, sections, answers(views))
 
 
 def _filled(template: str, run: Run, sections: list[dict[str, Any]], asked: Table | None) -> str:
@@ -54,7 +55,7 @@ def _filled(template: str, run: Run, sections: list[dict[str, Any]], asked: Tabl
     return environment.get_template(template).render(
         record=run.record,
         notices=findings.general_notices(run.record),
-        styles=styles_of(run.record),
+        styles=styles_of(run.record.labels),
         sections=sections,
         questions=asked,
     )
@@ -74,11 +75,11 @@ def _section(view: View, read: Callable[[str], bytes | None]) -> dict[str, Any]:
     figures = {
         kind: {
             "path": path,
-            "title": title,
-            "caption": caption,
-            "image": images.embedded(png, title),
+            "title": chart.title,
+            "caption": chart.caption,
+            "image": images.embedded(png, chart.title),
         }
-        for kind, (_, title, caption) in FIGURES.items()
+        for kind, chart in CHARTS.items()
         if (png := read(path := f"figures/{slug}-{kind}.png"))
     }
     tables = {table.kind: table for table in tables_of(view)}
@@ -86,28 +87,18 @@ def _section(view: View, read: Callable[[str], bytes | None]) -> dict[str, Any]:
     if main:
         places = {label: at for at, label in enumerate(view.ordered)}
         main = replace(main, rows=sorted(main.rows, key=lambda x: places.get(x.label, len(places))))
-    # The page shows these at once, in this order. All else is a click away.
-    shown: list[tuple[dict[str, Any], str]] = [
-        (figures, "rejection"),
-        (figures, "maps"),
-        (figures, "features"),
-        (tables, "references"),
-    ]
-    if view.asks_more:
-        shown += [(figures, "shift"), (figures, "risk")]
-        shown += [(tables, kind) for kind in ("mistakes", "ambiguity", "parts")]
-    shown += [(figures, "auroc"), (figures, "cost")]
-    parts = [items.pop(kind) for items, kind in shown if kind in items]
+    # The page shows these at once. All else is a click away.
+    later = {kind for each in QUESTIONS if not each.is_prominent(view) for kind in each.charts}
+    parts = [figures.pop(x) for x in [*figures] if CHARTS[x].prominent and x not in later]
+    shown = [tables.pop(kind) for kind in [*tables] if tables[kind].prominent]
     return _summary(view) | {
         "slug": slug,
         "record": view.record,
         "description": findings.description(view),
         "notes": findings.method_notes(view),
         "main": main,
-        "parts": [
-            (are_figures, [*run])
-            for are_figures, run in groupby(parts, lambda x: isinstance(x, dict))
-        ],
+        "shown_tables": shown,
+        "shown_figures": parts,
         "tables": [*tables.values()],
         "figures": [*figures.values()],
         "extremes": images.extremes(view),

@@ -10,14 +10,17 @@ from typing import Annotated, Any, Literal
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
+from uqbench.drawing.cells import Cell, Column, Row, Table
+from uqbench.drawing.formats import csv_of_table, frame_of_table, latex_of_table, markdown_of_table
 from uqbench.messages.errors import BadInput, unknown
 from uqbench.messages.validation import AnyCase, Settings
-from uqbench.report.cells import Cell, Column, Row, Table, explained, number_cell
+from uqbench.questions import METRICS
+from uqbench.questions.question import Measure
+from uqbench.questions.tabulating import explained, number_cell
 from uqbench.report.departures import departures_of
-from uqbench.report.formats import csv_of_table, frame_of_table, latex_of_table, markdown_of_table
-from uqbench.report.view import Measure, View
+from uqbench.report.view import View
 from uqbench.runs.run import Run
-from uqbench.statistics.table import GROUPS, METRICS, TIMES
+from uqbench.statistics.metric import GROUPS, TIMES
 from uqbench.store.files import write_bytes
 
 FORMATS = (".tex", ".md", ".csv")

@@ -3,17 +3,16 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from uqbench.drawing.formats import csv_of_frame, csv_of_table, latex_of_table, markdown_of_table
+from uqbench.drawing.styles import Style, styles_of
 from uqbench.messages.errors import BadInput
 from uqbench.report import figures, fingerprints, pages
-from uqbench.report.formats import csv_of_frame, csv_of_table, latex_of_table, markdown_of_table
-from uqbench.report.styles import Style, styles_of
 from uqbench.report.tables import tables_of
 from uqbench.report.view import View
 from uqbench.runs import layout
 from uqbench.runs.analysis import STATISTICS
 from uqbench.runs.folder import read_statistics, write_table
-from uqbench.runs.run import COLUMNS, Run, stacked
-from uqbench.runs.shift import SHIFT_COLUMNS
+from uqbench.runs.run import COLUMNS, TABLES, Run, stacked
 from uqbench.runs.staging import Update, updating
 from uqbench.store.files import digest
 
@@ -29,7 +28,7 @@ def publish(run: Run, folder: Path, summarise: Callable[[Run], None] | None = No
         _write_statistics(run, made, contents)
         if summarise:
             summarise(run)
-        styles = styles_of(run.record)
+        styles = styles_of(run.record.labels)
         for benchmark, content in contents.items():
             _write_benchmark(run, benchmark, made, content, styles)
         record = run.record.model_dump(mode="json", exclude={"files", "fingerprints"})
@@ -71,9 +70,9 @@ def _write_outputs(run: Run, made: _Made) -> dict[str, str]:
             with made.update.writing(name) as path:
                 write_table(getattr(run, table).reindex(columns=columns), path)
     made.update.write("results.csv", csv_of_frame(run.results.reindex(columns=COLUMNS["results"])))
-    if len(run.shift):
-        shift = run.shift[SHIFT_COLUMNS].astype({"severity": "Int64"})
-        made.update.write(layout.SHIFT, csv_of_frame(shift))
+    for table, stored in TABLES.items():
+        if stored.as_csv and len(rows := getattr(run, table)):
+            made.update.write(f"{table}.csv", csv_of_frame(stored.as_csv(rows[stored.columns])))
     return {
         name: digest(
             parts[name],
@@ -121,5 +120,5 @@ def _write_benchmark(
         update.write(f"{stem}.csv", csv_of_table(table))
         update.write(f"{stem}.md", markdown_of_table(table).encode())
         update.write(f"{stem}.tex", latex_of_table(table).encode())
-    for name, image in figures.draw(view, styles):
+    for name, image in figures.draw(view):
         update.write(f"figures/{slug}-{name}", image)

@@ -1,10 +1,12 @@
 """The table of a suite's reference figures, beside the run's own."""
 
-from uqbench.report.cells import Cell, Column, Row, Table, explained, mean_cell, number_cell
-from uqbench.report.text import listed, signed
-from uqbench.report.view import Measure, View
+from uqbench.drawing.cells import Cell, Column, Row, Table
+from uqbench.drawing.text import listed, signed
+from uqbench.questions.question import Measure
+from uqbench.questions.tabulating import explained, mean_cell, number_cell
+from uqbench.report.view import View
 from uqbench.runs.analysis import sets_of
-from uqbench.statistics.table import GROUPS
+from uqbench.statistics.metric import GROUPS
 
 
 def reference_table(view: View) -> Table:
@@ -35,4 +37,6 @@ def reference_table(view: View) -> Table:
     notes = dict.fromkeys(f"{x.source}: {x.note}" for x in view.record.references if x.note)
     caption = "This run minus figures that were measured elsewhere, and have errors of their own."
     caption = " ".join([explained(caption, measures), *notes])
-    return Table("references", "Reference figures", caption, columns, rows, ranks=False)
+    return Table(
+        "references", "Reference figures", caption, columns, rows, prominent=True, ranks=False
+    )

@@ -3,40 +3,30 @@
 import json
 import math
 from dataclasses import replace
-from itertools import groupby
 
+from uqbench.drawing.cells import MISSING, Cell, Column, Row, Table
+from uqbench.drawing.text import listed, settings, signed
+from uqbench.questions import QUESTIONS
+from uqbench.questions.question import Measure, of_sets
+from uqbench.questions.tabulating import by_set, column_of, explained, means_table, number_cell
 from uqbench.report import deployment
-from uqbench.report.cells import (
-    MISSING,
-    Cell,
-    Column,
-    Row,
-    Table,
-    explained,
-    mean_cell,
-    number_cell,
-)
-from uqbench.report.confidence import confidence_table
 from uqbench.report.departures import departures_table, marked
 from uqbench.report.references import reference_table
-from uqbench.report.shift import corruption_table, shift_table
-from uqbench.report.text import listed, settings, signed
-from uqbench.report.view import Measure, View
+from uqbench.report.view import View
 from uqbench.runs.analysis import sets_of
 from uqbench.runs.record import IMPORTED
-from uqbench.statistics.table import GROUPS, MEAN, of_sets
-
-_KEY = "Each figure has its 95% interval, and is bold if the method could be the best."
+from uqbench.statistics.metric import GROUPS
 
 
 def tables_of(view: View) -> list[Table]:
     """The main one comes first."""
-    builders = (
-        _groups, detection, reference_table, shift_table, corruption_table, _mistakes, _ambiguity,
-        _parts, confidence_table, _gaps, _classification, _precision, _seeds, _cost, _tuning,
-        departures_table,
-    )  # fmt: skip
-    tables = [build(view) for build in builders] if view.methods else []
+    if not view.methods:
+        return []
+    tables = [_groups(view), detection(view), reference_table(view)]
+    for question in QUESTIONS:
+        shown = question.is_prominent(view)
+        tables += [replace(x, prominent=x.prominent and shown) for x in question.tables(view)]
+    tables += [build(view) for build in (_gaps, _seeds, _cost, _tuning, departures_table)]
     return [
         marked(table, view)
         for table in [*tables, *deployment.tables(view)]
@@ -84,7 +74,7 @@ def _results(view: View, kind: str, title: str, measures: list[Measure], about: 
         ) + (f" A method with one {unit} has test-set intervals only." if any(single) else "")
     if any(ood.tuned_on for ood in view.record.ood.values()):
         caption += " Options were chosen on a set marked as tuned on, so it is not ranked."
-    table = _means(view, kind, title, f"{about} {caption}".strip(), measures)
+    table = means_table(view, kind, title, f"{about} {caption}".strip(), measures)
     for label in view.record.methods:
         if label not in view.methods:
             tags = ["failed" if label in view.unranked else "skipped"]
@@ -95,49 +85,7 @@ def _results(view: View, kind: str, title: str, measures: list[Measure], about: 
 def _compared(view: View) -> list[Measure]:
     """The measures of the main table."""
     inside = [Measure(metric.name) for metric in of_sets(ood=False) if metric.main]
-    return inside + _by_set(view, [metric.name for metric in of_sets(ood=True) if metric.main])
-
-
-def _by_set(view: View, metrics: list[str]) -> list[Measure]:
-    """Near sets and their mean, far sets and theirs, any others, and the mean of all."""
-
-    def means(group: str | None) -> list[Measure]:
-        return [Measure(MEAN + x, group) for x in metrics] if group in view.averages else []
-
-    measures = []
-    for distance, names in groupby(view.ood, lambda name: view.record.ood[name].distance):
-        measures += [Measure(metric, name) for name in names for metric in metrics]
-        measures += means(distance)
-    return measures + means("all")
-
-
-def _column(view: View, measure: Measure) -> Column:
-    name, title = f"{measure.ood} {measure.metric}".strip(), view.times.get(measure, measure.title)
-    if measure.is_mean:
-        if measure.ood == "all":
-            return Column(name, title, "Overall mean")
-        return Column(name, title, f"Mean of {measure.ood}", f"{measure.ood.title()} OoD")
-    if not measure.ood:
-        return Column(name, title)
-    distance = view.record.ood[measure.ood].distance
-    ood = view.ood_title(measure.ood)
-    return Column(
-        f"{ood} {measure.metric}", title, ood, f"{distance.title()} OoD" if distance else ""
-    )
-
-
-def _means(
-    view: View, kind: str, title: str, caption: str, measures: list[Measure], ranks: bool = True
-) -> Table:
-    best = {measure: view.best(measure) if ranks else [] for measure in measures}
-    rows = [
-        Row(
-            label, [mean_cell(view, label, x, label in best[x]) for x in measures], view.tags(label)
-        )
-        for label in view.methods
-    ]
-    columns = [_column(view, measure) for measure in measures]
-    return Table(kind, title, explained(caption, measures), columns, rows, ranks=ranks)
+    return inside + by_set(view, [metric.name for metric in of_sets(ood=True) if metric.main])
 
 
 def _gaps(view: View) -> Table:
@@ -173,50 +121,9 @@ def _gaps(view: View) -> Table:
         Row(label, [cell(label, measure) for measure in leaders], view.tags(label))
         for label in view.methods
     ]
-    columns = [_column(view, measure) for measure in leaders]
+    columns = [column_of(view, measure) for measure in leaders]
     title = "Gaps to the best, and what would settle a tie"
     return Table("gaps", title, explained(caption, leaders), columns, rows)
-
-
-def _classification(view: View) -> Table:
-    measures = _about(view, None)
-    caption = f"On the ID test set. {_KEY}"
-    return _means(view, "classification", "Classification and calibration", caption, measures)
-
-
-def _about(view: View, *topics: str | None) -> list[Measure]:
-    """Those on the ID test set that some method has."""
-    measures = [Measure(metric.name) for metric in of_sets(ood=False) if metric.topic in topics]
-    return [x for x in measures if any(view.values(label, x) for label in view.methods)]
-
-
-def _mistakes(view: View) -> Table:
-    measures, title = _about(view, "mistakes", "sets"), "Mistakes and prediction sets"
-    return _means(view, "mistakes", title, f"On the ID test set. {_KEY}", measures)
-
-
-def _ambiguity(view: View) -> Table:
-    title = "Agreement with people's votes"
-    return _means(view, "ambiguity", title, _KEY, _about(view, "votes"))
-
-
-def _parts(view: View) -> Table:
-    measures = _about(view, "parts")
-    measures += _by_set(view, [x.name for x in of_sets(ood=True) if x.topic == "parts"])
-    with_parts = {x for x in view.methods if any(view.estimate(x, each) for each in measures)}
-    measures = [Measure("ambiguity_correlation")] * bool(view.record.votes) + measures
-    caption = (
-        "The aleatoric part should follow ambiguity, and the epistemic part should detect OoD "
-        "inputs. Each figure has its 95% interval."
-    )
-    table = _means(view, "parts", "Aleatoric and epistemic parts", caption, measures, ranks=False)
-    return replace(table, rows=[row for row in table.rows if row.label in with_parts])
-
-
-def _precision(view: View) -> Table:
-    metrics = [metric for metric in of_sets(ood=True) if not (metric.main or metric.topic)]
-    measures = _by_set(view, [metric.name for metric in metrics])
-    return _means(view, "precision", listed([x.title for x in metrics]), _KEY, measures)
 
 
 def _seeds(view: View) -> Table:
@@ -232,7 +139,7 @@ def _seeds(view: View) -> Table:
         for seed in seeds
         if several
     ]
-    columns = [Column("seed", "Seed"), *(_column(view, measure) for measure in measures)]
+    columns = [Column("seed", "Seed"), *(column_of(view, measure) for measure in measures)]
     caption = "Intervals assume that seeds scatter evenly. Look here for one that went wrong."
     return Table("seeds", "Single seeds", explained(caption, measures), columns, rows)
 
@@ -249,7 +156,7 @@ def _cost(view: View) -> Table:
         cells += [Cell(text or MISSING) for text in (method.cost, settings(method.recipe))]
         rows.append(Row(label, cells))
     columns = [
-        *(_column(view, measure) for measure in measures),
+        *(column_of(view, measure) for measure in measures),
         Column("candidates", "Candidates"),
         Column("cost_class", "Cost class", numeric=False),
         Column("own_recipe", "Own recipe", numeric=False),

@@ -9,16 +9,16 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from uqbench.report.cells import Cell, Column, Table
+from uqbench.drawing.cells import Cell, Column, Table
+from uqbench.drawing.text import printable
+from uqbench.questions import METRICS
+from uqbench.report.answers import answers
 from uqbench.report.departures import marked
 from uqbench.report.deployment import advice
 from uqbench.report.findings import Notice, findings, general_notices, notices
-from uqbench.report.questions import questions
 from uqbench.report.tables import detection, main_table
-from uqbench.report.text import printable
 from uqbench.report.view import View
 from uqbench.runs.run import Run
-from uqbench.statistics.table import METRICS
 
 _PLAIN = str.maketrans({"–": "-", "−": "-", "×": "x", "↑": "", "↓": ""})
 _KEY = "Under each number: its 95% interval. *: could be the best."
@@ -46,7 +46,7 @@ def print_summary(run: Run, file: TextIO | None = None) -> None:
             if sentence := advice(view):
                 console.print(_text(console, sentence, "bold"))
         _print_notices(console, notices(view))
-    if asked := questions(views):
+    if asked := answers(views):
         console.print("\n", _text(console, asked.title, "bold underline"), sep="")
         for row in asked.rows:
             *where, best, by = (cell.text for cell in row.cells)

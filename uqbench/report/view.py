@@ -1,42 +1,19 @@
 """One benchmark of a run, as its tables, sentences and figures look things up."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from uqbench.report.styles import CURVES_PER_PANEL
-from uqbench.report.text import counted
+from uqbench.drawing.styles import CURVES_PER_PANEL, styles_of
+from uqbench.drawing.text import counted
+from uqbench.questions import QUESTIONS
+from uqbench.questions.question import ACCURACY, Measure
 from uqbench.runs.analysis import averaged_sets, sets_of
 from uqbench.runs.recommending import Recommendation, recommend
 from uqbench.runs.run import Run
 from uqbench.runs.scores import Scores, unranked
-from uqbench.statistics.table import MEAN, METRICS, TIMES, Metric
+from uqbench.statistics.metric import MEAN, TIMES
 
-
-@dataclass(frozen=True)
-class Measure:
-    metric: str
-    ood: str = ""
-
-    @property
-    def is_mean(self) -> bool:
-        """Whether `ood` names a group of sets."""
-        return self.metric.startswith(MEAN)
-
-    @property
-    def declared(self) -> Metric | None:
-        """None for a time."""
-        return METRICS.get(self.metric.removeprefix(MEAN))
-
-    @property
-    def title(self) -> str:
-        if metric := self.declared:
-            return metric.title + {1: " ↑", -1: " ↓", 0: ""}[metric.sign]
-        return TIMES.get(self.metric, self.metric)
-
-
-ACCURACY = Measure("accuracy")
 TRAIN_SECONDS = Measure("train_seconds")
 PREDICT_SECONDS = Measure("predict_seconds")
 
@@ -72,8 +49,9 @@ class View:
         for row in statistics.leaders.itertuples():
             kept = self._leaders.setdefault(Measure(row.metric, row.ood), set())
             kept.update([row.method] * bool(row.could_be_best))
-        self.asks_more = bool(self.record.shift or self.record.votes)
+        self.asks_more = any(question.was_asked(self.record) for question in QUESTIONS)
         """Whether the benchmark asks other questions than OoD detection."""
+        self.styles = styles_of(run.record.labels)
         self.averages = averaged_sets(self.record)
         order = {"near": 0, "far": 1, None: 2}
         self.ood = sorted(self.record.ood, key=lambda ood: order[self.record.ood[ood].distance])
@@ -90,6 +68,11 @@ class View:
     def headline(self) -> Measure:
         """What the summary ranks by."""
         return self.over("auroc", "all") or ACCURACY
+
+    def name_of(self, headline: Measure) -> str:
+        if headline.is_mean:
+            return f"mean AUROC over {counted(len(self.averages[headline.ood]), 'OoD set')}"
+        return "accuracy" if headline == ACCURACY else f"AUROC against {headline.ood}"
 
     def over(self, metric: str, group: str) -> Measure | None:
         """A metric over a group of OoD sets: their mean, or the only one. None if it is empty."""

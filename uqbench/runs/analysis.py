@@ -1,17 +1,18 @@
 """Gives every metric of a benchmark its intervals and comparisons."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from uqbench.questions import METRICS, QUESTIONS
+from uqbench.questions.question import of_sets
 from uqbench.runs.record import BenchmarkRecord
 from uqbench.runs.scores import Scores
-from uqbench.runs.shift import ALL_SHIFTED, HEADLINE, shift_leaders, shift_means
 from uqbench.statistics.intervals import Measurement, Sampling, compare, interval, paired_variances
 from uqbench.statistics.leaders import could_be_best
-from uqbench.statistics.table import GROUPS, MEAN, METRICS, Columns, Metric, Role, of_sets
+from uqbench.statistics.metric import GROUPS, MEAN, Columns, Metric, Role
 
 INTERVAL_COLUMNS = ["benchmark", "method", "ood", "metric", "mean", "low", "high"]
 COMPARISON_COLUMNS = [
@@ -41,8 +42,9 @@ def analyse(
     record: BenchmarkRecord,
     scores: Scores,
     unranked: Collection[str],
-    shift: pd.DataFrame,
+    rows: Callable[[str], pd.DataFrame],
 ) -> Statistics:
+    """`rows` gives the benchmark's part of a stored table."""
     groups = group_numbers(scores.inputs["group"])
     spans = [[], *([name] for name in scores.outside), *averaged_sets(record).values()]
     samplings = {
@@ -67,14 +69,12 @@ def analyse(
         values = [{k: metric.sign * v for k, v in each.values.items()} for each in ranked.values()]
         kept = could_be_best(values, variances, sampling.units).tolist()
         leaders += [(benchmark, ood, name, *row) for row in zip(ranked, kept, strict=True)]
-    if record.shift:
-        shifted = shift_leaders(shift_means(shift, record.shift, HEADLINE), HEADLINE, unranked)
-        tables[2][ALL_SHIFTED, None] = [
-            (benchmark, ALL_SHIFTED, MEAN + HEADLINE, *row) for row in shifted.items()
-        ]
+    for question in QUESTIONS:
+        for by, best in question.leaders(record, rows, unranked).items():
+            tables[2][by, None] = [(benchmark, by.ood, by.metric, *row) for row in best.items()]
     return Statistics(
         *(
-            pd.DataFrame([row for rows in table.values() for row in rows], columns=columns)
+            pd.DataFrame([row for part in table.values() for row in part], columns=columns)
             for table, columns in zip(tables, STATISTICS.values(), strict=True)
         )
     )

@@ -1,7 +1,6 @@
 """Numbers the classifiers that several runs were given, so that each has one seed in them all."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import chain, count, product
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +22,7 @@ class _Given(NamedTuple):
 
 def with_common_seeds(runs: Mapping[Path, Run]) -> dict[Path, Run]:
     """Copies in which a classifier keeps its first seed, or if that is taken gets a free one."""
-    copies = {x: replace(run, record=run.record.model_copy(deep=True)) for x, run in runs.items()}
+    copies = {x: Run(run.record.model_copy(deep=True), **run.tables) for x, run in runs.items()}
     records = [run.record for run in runs.values()]
     for name in {name for x in records for name, each in x.benchmarks.items() if each.classifiers}:
         known: dict[int, _Given] = {}

@@ -22,7 +22,7 @@ from uqbench.runs.analysis import STATISTICS, Statistics
 from uqbench.runs.earlier_departures import add_earlier_departures
 from uqbench.runs.migration import migrate_record, migrate_run
 from uqbench.runs.record import FORMAT_VERSION, RunRecord
-from uqbench.runs.run import CATEGORICAL, COLUMNS, Run
+from uqbench.runs.run import CATEGORICAL, COLUMNS, OF_QUESTIONS, Run
 from uqbench.store.files import require_writable
 from uqbench.store.locks import lock_on, patience
 
@@ -76,9 +76,9 @@ def read_record(folder: Path) -> RunRecord:
 
 
 def read_table(folder: Path, record: RunRecord, table: str) -> pd.DataFrame:
-    """Checked against its hash. What an earlier format lacked is empty."""
+    """Checked against its hash. That of a later format or of a later question is empty."""
     name, columns = layout.parquet_name(table), (COLUMNS | STATISTICS)[table]
-    if record.format < FORMAT_VERSION and name not in record.files:
+    if (record.format < FORMAT_VERSION or table in OF_QUESTIONS) and name not in record.files:
         return pd.DataFrame(columns=columns)
     remedy = "Copy the whole folder again, or repeat the run."
     try:

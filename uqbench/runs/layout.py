@@ -3,11 +3,10 @@
 import re
 
 from uqbench.runs.analysis import STATISTICS
-from uqbench.runs.run import COLUMNS
+from uqbench.runs.run import COLUMNS, TABLES
 from uqbench.store.files import digest
 
 RECORD = "run.json"
-SHIFT = "shift.csv"
 LOCK = ".uqbench-lock"
 STAGING = ".uqbench-staging"
 SUBFOLDERS = ("details", "tables", "figures")
@@ -26,7 +25,8 @@ def fixed_names() -> list[str]:
 
 def is_own_name(name: str) -> bool:
     """Whether uqbench could write this path. It touches no other, whatever run.json lists."""
-    return name in (*fixed_names(), SHIFT) or _BENCHMARKS_FILE.fullmatch(name) is not None
+    csvs = (f"{each}.csv" for each, table in TABLES.items() if table.as_csv)
+    return name in (*fixed_names(), *csvs) or _BENCHMARKS_FILE.fullmatch(name) is not None
 
 
 def parquet_name(table: str) -> str:

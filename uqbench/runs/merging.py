@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from uqbench.messages.errors import BadInput
+from uqbench.questions import QUESTIONS
+from uqbench.questions.question import JOB
 from uqbench.runs.classifiers import with_common_seeds
 from uqbench.runs.record import IMPORTED, BenchmarkRecord, MethodRecord, Problem, RunRecord
-from uqbench.runs.run import COLUMNS, JOB, Run, stacked
-from uqbench.statistics.table import TIMES
+from uqbench.runs.run import COLUMNS, Run, stacked
+from uqbench.statistics.metric import TIMES
 
 Job = tuple[str, str, int]
 """Benchmark, method and seed."""
@@ -50,12 +52,11 @@ def merge(runs: Mapping[Path, Run]) -> Run:
     for name in benchmarks:
         holders = {folder: run for folder, run in runs.items() if name in run.record.benchmarks}
         first = next(iter(holders.values()))
-        for table in ("inputs", "points"):
-            parts[table].append(first.rows(table, name))
-        thumbnails = [run.rows("thumbnails", name) for run in holders.values()]
-        parts["thumbnails"].append(
-            stacked(thumbnails, COLUMNS["thumbnails"]).drop_duplicates(["dataset", "index"])
-        )
+        for table in (table for table, columns in COLUMNS.items() if "seed" not in columns):
+            tables = [run.rows(table, name) for run in holders.values()]
+            if table == "thumbnails":  # each run has those of its own methods
+                tables = [stacked(tables, COLUMNS[table]).drop_duplicates(["dataset", "index"])]
+            parts[table].append(next(filter(len, tables), tables[0]))
         for folder, run in holders.items():
             order = _order_like(first.rows("inputs", name), run.rows("inputs", name), name, folder)
             for table in (table for table, columns in COLUMNS.items() if "seed" in columns):
@@ -82,15 +83,14 @@ def _benchmarks(runs: Mapping[Path, Run]) -> dict[str, BenchmarkRecord]:
         scored = {job[:2] for job in _jobs(run)}
         for name, other in run.record.benchmarks.items():
             own = merged.setdefault(name, other.model_copy(deep=True))
-            if found := _split_differences(own, other):
+            asked = [each for question in QUESTIONS for each in question.merge(own, other)]
+            if found := _split_differences(own, other) + asked:
                 raise BadInput(
                     f"Cannot merge {first[name]} and {folder}: their benchmark {name!r} differs in "
                     f"{'; '.join(found)}. Only runs on the same splits compare."
                 )
             first.setdefault(name, folder)
             own.splits = {**own.splits, **other.splits}
-            own.shift = _distinct([*own.shift, *other.shift])
-            own.votes = own.votes or other.votes
             own.classifiers = own.classifiers | other.classifiers
             own.frame_limits = own.frame_limits or other.frame_limits
             own.credits = own.credits | other.credits
@@ -136,13 +136,6 @@ def _split_differences(one: BenchmarkRecord, other: BenchmarkRecord) -> list[str
                 found.append(f"the {name} {kind} ({a.count:,} against {b.count:,} inputs)")
             elif a.digest != b.digest:
                 found.append(f"the {name} {kind} (as many inputs, but with another hash)")
-    digests = {(each.name, each.severity): each.digest for each in one.shift}
-    changed = (
-        x.name for x in other.shift if digests.get((x.name, x.severity), x.digest) != x.digest
-    )
-    found += [f"the shifted set {name}" for name in _distinct(changed)]
-    if one.votes and other.votes and one.votes != other.votes:
-        found.append("the soft labels")
     return found
 
 

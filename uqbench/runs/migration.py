@@ -6,10 +6,11 @@ from pathlib import PureWindowsPath
 
 import pandas as pd
 
+from uqbench.questions import METRICS
+from uqbench.questions.question import JOB
 from uqbench.runs.record import FORMAT_VERSION, UNHASHED, RunRecord
 from uqbench.runs.results import job_results
-from uqbench.runs.run import COLUMNS, JOB, Run, stacked
-from uqbench.statistics.table import METRICS
+from uqbench.runs.run import COLUMNS, Run, stacked
 
 
 def migrate_record(record: RunRecord) -> None:
@@ -19,6 +20,10 @@ def migrate_record(record: RunRecord) -> None:
             source.plugins = _plugins_in(source.command)
         for name in record.benchmarks:
             _note_checkpoint(record, name)
+    for each in record.benchmarks.values():
+        # Arrays were once known by a hash of all their splits, in an order that varied.
+        if each.backbone == "given as arrays" and [*each.classifiers] == [0]:
+            each.classifiers = {0: each.splits["test"].digest}
 
 
 def migrate_run(run: Run) -> None:

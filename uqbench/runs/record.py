@@ -4,6 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from uqbench.messages.validation import joined_models
+from uqbench.questions import QUESTIONS
+
 FORMAT_VERSION = 2
 IMPORTED = "imported"
 """The `source` of a method whose scores were made elsewhere."""
@@ -21,13 +24,6 @@ class OodRecord(SplitRecord):
     distance: Literal["near", "far"] | None = None
     tuned_on: bool = False
     """Options were chosen on this set, so its column is marked and left out of rankings."""
-
-
-class ShiftRecord(SplitRecord):
-    name: str
-    severity: int | None = None
-    family: str
-    """Sets of one family and severity are averaged in the report."""
 
 
 class MethodRecord(BaseModel):
@@ -70,7 +66,10 @@ class ReferenceRecord(BaseModel):
     value: float
 
 
-class BenchmarkRecord(BaseModel):
+_OF_QUESTIONS: Any = joined_models(question.Record for question in QUESTIONS)
+
+
+class BenchmarkRecord(_OF_QUESTIONS, BaseModel):
     train: str
     """The in-distribution data set: the `dataset` of its rows in the samples."""
     classes: list[str]
@@ -82,9 +81,6 @@ class BenchmarkRecord(BaseModel):
     splits: dict[str, SplitRecord]
     """Under "test" and, if they exist, "train", "validation", "validation_ood", "auxiliary"."""
     ood: dict[str, OodRecord]
-    shift: list[ShiftRecord] = []
-    votes: str | None = None
-    """A hash of the soft labels, if there are any."""
     methods: dict[str, MethodRecord]
     """By label, in the suite's order. Includes methods that were skipped or failed."""
     held_out: list[str] = []
@@ -149,3 +145,7 @@ class RunRecord(BaseModel):
     """The SHA-256 of every other file that was written to the folder. Set on writing."""
     fingerprints: dict[str, str] = {}
     """What the stored tables, statistics and figures were made from. Set on writing."""
+
+    @property
+    def labels(self) -> list[str]:
+        return [label for each in self.benchmarks.values() for label in each.methods]

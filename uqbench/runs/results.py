@@ -5,8 +5,11 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from uqbench.statistics.table import LOSSES, METRICS, PARTS, Columns, Role, of_sets
+from uqbench.questions import METRICS, QUESTIONS
+from uqbench.questions.question import of_sets
+from uqbench.statistics.metric import LABELLED, PARTS, Columns, Role
 
+LOSS_COLUMNS = [*LABELLED, *(name for question in QUESTIONS for name in question.columns)]
 NO_PREDICTION = -1
 """The `prediction` of imported scores that came without one."""
 
@@ -40,9 +43,7 @@ def id_columns(samples: pd.DataFrame, losses: pd.DataFrame) -> dict[str, np.ndar
         columns["correct"] = (samples["prediction"] == samples["label"]).to_numpy()
         columns["label"] = samples["label"].to_numpy()
         if len(losses):
-            columns |= _known(losses.set_index("index").loc[samples["index"]], LOSSES)
-    if "votes" in columns:
-        columns["ambiguity"] = columns.get("aleatoric", columns["uncertainty"])
+            columns |= _known(losses.set_index("index").loc[samples["index"]], LOSS_COLUMNS)
     return columns
 
 

@@ -1,9 +1,11 @@
 """A run in memory: its record and its tables."""
 
-from dataclasses import dataclass, field
+from functools import partial
 
 import pandas as pd
 
+from uqbench.questions import QUESTIONS
+from uqbench.questions.question import JOB, StoredTable
 from uqbench.runs.analysis import (
     COMPARISON_COLUMNS,
     INTERVAL_COLUMNS,
@@ -12,71 +14,57 @@ from uqbench.runs.analysis import (
     analyse,
 )
 from uqbench.runs.record import RunRecord
+from uqbench.runs.results import LOSS_COLUMNS
 from uqbench.runs.scores import Scores, scores_of, unranked
-from uqbench.statistics.shift import SHIFT_FIELDS
-from uqbench.statistics.table import LOSSES, MEAN, PARTS
+from uqbench.statistics.metric import MEAN, PARTS
 
-JOB = ["benchmark", "method", "seed"]
-
-COLUMNS = {
+_OWN = {
     # `ood` is "" for a metric that needs no OoD set.
-    "results": [*JOB, "ood", "metric", "value"],
+    "results": StoredTable([*JOB, "ood", "metric", "value"]),
     # Every test input, in the order of `inputs`. `label` is -1 for OoD inputs.
-    "samples": [
-        *JOB, "dataset", "is_ood", "index", "id", "label", "prediction", "confidence",
-        "uncertainty", *PARTS,
-    ],
+    "samples": StoredTable(
+        [*JOB, "dataset", "is_ood", "index", "id", "label", "prediction", "confidence",
+         "uncertainty", *PARTS],
+        ["benchmark", "method", "dataset", "id"],
+    ),
     # Every test input once. `group` is "" where the data has none.
-    "inputs": ["benchmark", "dataset", "is_ood", "index", "id", "label", "group"],
+    "inputs": StoredTable(["benchmark", "dataset", "is_ood", "index", "id", "label", "group"]),
     # ID test inputs. Here and above, what a job does not have is NaN.
-    "losses": [*JOB, "index", *LOSSES],
-    # Each shifted set's metrics. `severity` is NaN for a set that has none.
-    "shift": [*JOB, "dataset", "severity", *SHIFT_FIELDS],
+    "losses": StoredTable([*JOB, "index", *LOSS_COLUMNS], JOB[:2]),
     # ID inputs that the method was not fitted on, which set thresholds. `index` counts through the
     # validation split, and with cross-fitting on through the training split.
-    "validation": [*JOB, "index", "label", "prediction", "uncertainty"],
+    "validation": StoredTable([*JOB, "index", "label", "prediction", "uncertainty"], JOB[:2]),
     # `quantity` is "loss", "validation_accuracy", or whatever the model monitors.
-    "curves": [*JOB, "member", "epoch", "quantity", "value"],
-    # Two-dimensional data only: scores on a regular grid, and training points to draw over them.
-    "maps": [*JOB, "x", "y", "confidence", "uncertainty"],
-    "points": ["benchmark", "x", "y", "label"],
-    # With `plot_features`: a plane view of some test inputs' features, and how far each is from ID.
-    "features": [*JOB, "is_ood", "label", "x", "y", "distance"],
+    "curves": StoredTable([*JOB, "member", "epoch", "quantity", "value"]),
     # Small PNGs of each job's most trusted OoD inputs (per set) and least trusted ID inputs.
-    "thumbnails": ["benchmark", "dataset", "index", "png"],
+    "thumbnails": StoredTable(["benchmark", "dataset", "index", "png"]),
     # One row per candidate. `options` is JSON; `value` is the criterion, NaN if it failed.
-    "tuning": [*JOB, "options", "value", "chosen"],
+    "tuning": StoredTable([*JOB, "options", "value", "chosen"]),
 }  # fmt: skip
+OF_QUESTIONS = {name: table for each in QUESTIONS for name, table in each.stored.items()}
+TABLES = _OWN | OF_QUESTIONS
+COLUMNS = {name: table.columns for name, table in TABLES.items()}
+CATEGORICAL = {name: [*table.categorical] for name, table in TABLES.items()}
 THUMBNAILS_PER_SET = 8
-# Text that repeats over millions of rows.
-CATEGORICAL = {
-    "samples": ["benchmark", "method", "dataset", "id"],
-    "losses": ["benchmark", "method"],
-    "validation": ["benchmark", "method"],
-    "maps": ["benchmark", "method"],
-    "features": ["benchmark", "method"],
-}
 
 
-@dataclass
 class Run:
-    """All that a report shows. Each table has the `COLUMNS` of its name, and may have no rows."""
+    """All that a report shows. Each of the `TABLES` is an attribute, and may have no rows."""
 
-    record: RunRecord
     results: pd.DataFrame
     samples: pd.DataFrame
-    inputs: pd.DataFrame
     losses: pd.DataFrame
     validation: pd.DataFrame
-    curves: pd.DataFrame
-    maps: pd.DataFrame
-    points: pd.DataFrame
-    features: pd.DataFrame
-    thumbnails: pd.DataFrame
-    tuning: pd.DataFrame
-    shift: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=COLUMNS["shift"]))
-    statistics: dict[str, Statistics] = field(default_factory=dict, init=False, repr=False)
-    """By benchmark, as far as they have been loaded or computed."""
+
+    def __init__(self, record: RunRecord, **tables: pd.DataFrame) -> None:
+        self.record = record
+        vars(self).update({name: pd.DataFrame(columns=COLUMNS[name]) for name in TABLES} | tables)
+        self.statistics: dict[str, Statistics] = {}
+        """By benchmark, as far as they have been loaded or computed."""
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {name: getattr(self, name) for name in TABLES}
 
     def scores_of(self, benchmark: str) -> Scores:
         tables = (self.rows(table, benchmark) for table in ("inputs", "samples", "losses"))
@@ -85,14 +73,8 @@ class Run:
     def statistics_of(self, benchmark: str) -> Statistics:
         if benchmark not in self.statistics:
             record, left_out = self.record.benchmarks[benchmark], unranked(self.record, benchmark)
-            found = analyse(
-                benchmark,
-                record,
-                self.scores_of(benchmark),
-                left_out,
-                self.rows("shift", benchmark),
-            )
-            self.statistics[benchmark] = found
+            scores, rows = self.scores_of(benchmark), partial(self.rows, benchmark=benchmark)
+            self.statistics[benchmark] = analyse(benchmark, record, scores, left_out, rows)
         return self.statistics[benchmark]
 
     @property

@@ -8,7 +8,7 @@ import pandas as pd
 from uqbench.messages.errors import BadInput
 from uqbench.runs.record import BenchmarkRecord, RunRecord
 from uqbench.runs.results import id_columns
-from uqbench.statistics.table import PARTS
+from uqbench.statistics.metric import PARTS
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,6 @@
 """Heads that are fitted to the features of a frozen, pretrained backbone."""
 
 import time
-from copy import copy
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,12 +10,14 @@ import torch
 from torch import Tensor
 
 from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.experiment.prepared import Prepared
+from uqbench.experiment.schema import frozen_options
+from uqbench.inputs.rows.kind import Rows
+from uqbench.inputs.stored_split import StoredSplit
 from uqbench.inputs.subset import Subset
-from uqbench.interface.dataset import Data
 from uqbench.interface.model import Backbone, Classifier, Model, Outputs
-from uqbench.interface.preprocessing import Preprocessing
-from uqbench.interface.split import Split
 from uqbench.sources import logistic
+from uqbench.sources.cross_fitting import ENOUGH_HELD_OUT, cross_fitted, pooled
 from uqbench.sources.reassembled import Reassembled
 from uqbench.sources.source import Source
 from uqbench.sources.stored import WEIGHTS, StoredNetworks
@@ -29,9 +29,6 @@ from uqbench.training.devices import scoring_device
 from uqbench.training.loop import History
 from uqbench.training.randomness import derive_seed
 
-FOLDS = 10
-ENOUGH_HELD_OUT = 600
-"""With this many scores, the share that a threshold for 95% keeps has a deviation under 0.01."""
 NOTE = (
     "The pretrained backbone is frozen, and only heads train on its features. So DUQ's gradient "
     "penalty is taken with respect to those features, and cannot keep the backbone sensitive to "
@@ -55,18 +52,21 @@ class Encoder(Model):
 
 
 class Frozen(Trained):
+    @classmethod
+    def serves(cls, prepared: Prepared) -> bool:
+        return prepared.network.frozen
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.architecture = self.architecture.model_copy(update={"frozen_width": self.width})
         self._seconds: dict[str, float] = {}
-        self._folds: list[Source] = []
         self._wholes: dict[int, Source] = {}
         self._sides = [
             self.prepared.splits[name]
             for name in ("validation", "train")
             if name in self.prepared.splits
         ]
-        self._pooled = digest([side.digest for side in self._sides])
+        self._pooled = pooled(self._sides)
 
     @property
     def deviation(self) -> tuple[float, ...]:
@@ -78,6 +78,15 @@ class Frozen(Trained):
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"notes": [NOTE, SOLVED] if self._solves else [NOTE]}
+
+    def default_options(self) -> dict[str, dict[str, Any]]:
+        own_data = self.prepared.readers[0].is_users_own
+        return frozen_options() if own_data else super().default_options()
+
+    def obstacle(self, label: str, configured: ConfiguredMethod) -> str | None:
+        if configured.host and "layers" in configured.needs(self.registry):
+            return f"It reads the backbone's layers, and {configured.host.method} has only a head."
+        return super().obstacle(label, configured)
 
     def serving(self, configured: ConfiguredMethod) -> Source:
         """A validation split too small for a threshold is better fitted on, with cross-fitting."""
@@ -91,16 +100,12 @@ class Frozen(Trained):
         # Gradient descent takes far longer, so it holds out two folds at a time.
         together = 1 if self._solved(configured.trained) else 2
         if together not in self._wholes:
-            self._wholes[together] = self._whole(together)
+            self._wholes[together] = cross_fitted(self, self._pooled, together)
         return self._wholes[together]
 
     @cached_property
     def _reassembled(self) -> Source:
         return Reassembled(self, self._weights)
-
-    @property
-    def folds(self) -> list[Source]:
-        return self._folds or [self]
 
     def key(self, configured: ConfiguredMethod, seed: int, member: int) -> str:
         if not self._solved(configured.trained):
@@ -115,39 +120,6 @@ class Frozen(Trained):
     def encoding_seconds(self, subset: Subset) -> float:
         self.split(subset)
         return self._seconds[subset.digest]
-
-    def _whole(self, together: int) -> "Frozen":
-        """Fitted on both splits. Its folds hold out enough of their inputs to set a threshold."""
-        labels = np.concatenate([side.labels for side in self._sides])
-        groups = [group for side in self._sides for group in side.groups or ()]
-        positions = np.arange(len(labels))
-        data = Data(positions[:, None], groups=groups if len(groups) == len(labels) else None)
-        pool = Subset(self._sides[0].name, data, positions, labels, self._pooled)
-        folds: list[Subset] = []
-        for fold in pool.folds(FOLDS):
-            folds += [fold] if sum(map(len, folds)) < ENOUGH_HELD_OUT else []
-        if together > 1:
-            joined = [
-                pool.where(np.concatenate([fold.rows for fold in folds[at : at + together]]))
-                for at in range(0, len(folds), together)
-            ]
-            if all({*pool.without(each).labels} == {*labels} for each in joined):
-                folds = joined
-        if not folds:
-            return self
-        whole = self._on(pool, pool.where(np.concatenate([fold.rows for fold in folds])))
-        whole._folds = [self._on(pool.without(fold), fold) for fold in folds]
-        return whole
-
-    def _on(self, train: Subset, validation: Subset) -> "Frozen":
-        other, splits = copy(self), {"train": train, "validation": validation}
-        other.prepared = replace(self.prepared, splits=self.prepared.splits | splits)
-        other.recipe = self.recipe
-        return other
-
-    @property
-    def _watched(self) -> Subset | None:
-        return None if self._folds else super()._watched
 
     @cached_property
     def _solves(self) -> bool:
@@ -169,7 +141,7 @@ class Frozen(Trained):
         title: str,
     ) -> tuple[Model, History]:
         if not self._solved(configured):
-            brief = self.prepared.splits["train"].data_digest == self._pooled
+            brief = self.prepared.splits["train"].data_digest == self._pooled.data_digest
             return super()._train(configured, seed, member, None if brief else checkpoint, title)
         train = self.split(self.prepared.splits["train"], scoring_device(self.device))
         started, weights = time.monotonic(), torch.ones(len(train))
@@ -189,22 +161,22 @@ class Frozen(Trained):
         with torch.random.fork_rng(devices=[]):
             return self.cache.obtain("networks", self.identity, build)
 
-    def _split(self, subset: Subset, device: torch.device) -> Split:
-        def load() -> tuple[Model, Split]:
+    def _split(self, subset: Subset, device: torch.device) -> StoredSplit:
+        def load() -> tuple[Model, StoredSplit]:
             backbone = self.architecture.network()
             backbone.load_state_dict(load_state(self._weights().folder / WEIGHTS))
             images = StoredNetworks._split(self, subset, self.device)
             return Encoder(backbone).to(self.device), images
 
-        if subset.data_digest == self._pooled:
+        if subset.data_digest == self._pooled.data_digest:
             sides = [self.split(side, device) for side in self._sides]
-            pooled = torch.cat([side.take(torch.arange(len(side)))[0] for side in sides])
-            features = pooled.cpu().numpy()[subset.rows]
+            both = torch.cat([side.take(torch.arange(len(side)))[0] for side in sides])
+            features = both.cpu().numpy()[subset.rows]
             seconds = sum(self._seconds[side.digest] for side in self._sides)
-            self._seconds[subset.digest] = seconds * len(subset) / len(pooled)
+            self._seconds[subset.digest] = seconds * len(subset) / len(both)
         else:
             with torch.random.fork_rng(devices=[]):
                 outputs, self._seconds[subset.digest] = self._pass({}, subset, load)
             features = outputs.features.cpu().numpy()
-        unscaled = Preprocessing(geometry=None, mean=(0.0,) * self.width, deviation=self.deviation)
-        return Split(features, np.arange(len(features)), subset.labels, unscaled, device)
+        unscaled = Rows(mean=(0.0,) * self.width, deviation=self.deviation)
+        return StoredSplit(features, np.arange(len(features)), subset.labels, unscaled, device)

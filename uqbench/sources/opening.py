@@ -7,16 +7,16 @@ from uqbench.plugins.registry import Registry
 from uqbench.sources.arrays import Arrays
 from uqbench.sources.checkpoints import Checkpoints
 from uqbench.sources.frozen import Frozen
+from uqbench.sources.modules import Modules
 from uqbench.sources.source import Source
 from uqbench.sources.trained import Trained
 from uqbench.store.cache import Cache
+
+SOURCES: tuple[type[Source], ...] = (Arrays, Modules, Checkpoints, Frozen, Trained)
 
 
 def open_source(
     prepared: Prepared, registry: Registry, cache: Cache, device: torch.device
 ) -> Source:
-    network = prepared.network
-    if network.outputs:
-        return Arrays(prepared, registry, cache, device)
-    kind = Checkpoints if network.checkpoints else Frozen if network.frozen else Trained
+    kind = next(each for each in SOURCES if each.serves(prepared))
     return kind(prepared, registry, cache, device)

@@ -3,21 +3,28 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 
 from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.experiment.prepared import Prepared
+from uqbench.experiment.schema import default_methods
 from uqbench.inputs.subset import Subset
 from uqbench.interface.method import Method
 from uqbench.interface.model import Model, Outputs
 from uqbench.interface.split import Split
+from uqbench.messages.errors import BadInput
 from uqbench.networks.architecture import Architecture
-from uqbench.networks.given_modules import GivenModule
-from uqbench.networks.heads import Anatomy
+from uqbench.networks.given_modules import GivenClassifier, GivenModule
 from uqbench.plugins.registry import Registry
 from uqbench.store.cache import Cache
+
+_WITHOUT = {
+    "auxiliary": "It trains on outliers, and this benchmark has no `auxiliary` data.",
+    "validation": "It needs validation data, and this benchmark has no `validation` split.",
+}
 
 
 @dataclass(frozen=True)
@@ -36,10 +43,12 @@ class Network:
 
 
 class Source(ABC):
+    """It answers for itself, so nothing downstream tests which it is."""
+
     architecture: Architecture | None = None
     """None if uqbench could not build these networks again."""
-    seeds: int | None = None
-    """How many classifiers there are. None if there can be any number."""
+    needs_inspection = False
+    """Whether `inspect` does anything."""
 
     def __init__(
         self, prepared: Prepared, registry: Registry, cache: Cache, device: torch.device
@@ -47,6 +56,14 @@ class Source(ABC):
         self.prepared, self.registry, self.cache, self.device = prepared, registry, cache, device
         self.lacks: dict[str, str] = {}
         """The needs that it cannot meet, each with the reason to give for skipping a method."""
+        self.folds: list[Source] = []
+        """If it is cross-fitted: sources that never see their validation splits, which together
+        make up this one's."""
+
+    @classmethod
+    def serves(cls, prepared: Prepared) -> bool:
+        """Whether the benchmark's classifiers are of this kind."""
+        return False
 
     @abstractmethod
     def key(self, configured: ConfiguredMethod, seed: int, member: int) -> str:
@@ -69,30 +86,62 @@ class Source(ABC):
     @property
     def deviation(self) -> tuple[float, ...]:
         """What each channel or feature of the networks' inputs was divided by."""
-        return self.prepared.preprocessing.deviation
+        return self.prepared.kind.deviation
 
     @property
     def shape(self) -> tuple[int, ...]:
         """Of one of those inputs."""
-        return self.prepared.preprocessing.shape
+        return self.prepared.kind.shape
 
-    @property
-    def module(self) -> tuple[GivenModule, Anatomy] | None:
-        """The first classifier, if it is one that a detector must be handed again."""
+    def for_detector(self) -> tuple[GivenClassifier, GivenModule | None]:
+        """The first classifier, for a detector that is made here and now."""
+        raise NotImplementedError
+
+    def default_methods(self) -> list[str]:
+        return default_methods(own_data=self.prepared.readers[0].is_users_own)
+
+    def default_options(self) -> dict[str, dict[str, Any]]:
+        """By method."""
+        return self.prepared.default_options
+
+    def seeds(self, asked: int, insisted: bool) -> tuple[int, str | None]:
+        """How many there are, and a warning if the user would expect another number."""
+        return asked, None
+
+    def repeats(self, configured: ConfiguredMethod, seeds: int) -> int:
+        """How often this method can be fitted on other networks."""
+        return seeds
+
+    def obstacle(self, label: str, configured: ConfiguredMethod) -> str | None:
+        """Why the method must be skipped here. Refuses a grid that could not be chosen from."""
+        prepared, needs = self.prepared, configured.needs(self.registry)
+        lacks = self.lacks | {x: why for x, why in _WITHOUT.items() if x not in prepared.splits}
+        if reasons := [why for need, why in lacks.items() if need in needs]:
+            return reasons[0]
+        for part in configured.parts:
+            for package in self.registry.method(part.method).requires:
+                if find_spec(package) is None:
+                    return f"It needs the package {package}: pip install {package}"
+            if part.grid and "validation" not in prepared.splits:
+                raise BadInput(
+                    f"{label!r} is tuned, but {prepared.name!r} has no validation split."
+                )
+            if part.grid and part.criterion == "auroc" and "validation_ood" not in prepared.splits:
+                if prepared.spec.validation_ood:
+                    return f"It is tuned on {prepared.spec.validation_ood}, which is missing."
+                raise BadInput(
+                    f"{label!r} is tuned by AUROC, so the benchmark {prepared.name!r} must name a "
+                    '`validation_ood` set. Or set criterion = "accuracy".'
+                )
         return None
 
-    def position(self, configured: ConfiguredMethod, seed: int, member: int) -> int:
-        """Among given classifiers. A method with several networks takes as many for one seed."""
-        return seed * configured.trained.create(self.registry).networks + member
+    def estimate(self, untrained: list[ConfiguredMethod], always: bool) -> str | None:
+        """What a network for each of these will cost, if that is much or `always` is set."""
+        return None
 
     def serving(self, configured: ConfiguredMethod) -> "Source":
         """The source to fit this method with, whose splits may be other than the benchmark's."""
         return self
-
-    @property
-    def folds(self) -> list["Source"]:
-        """Sources that are never fitted on their validation splits, which make up this one's."""
-        return [self]
 
     def training(
         self, configured: ConfiguredMethod, seed: int, member: int, label: str

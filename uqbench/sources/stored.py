@@ -10,10 +10,10 @@ import torch
 
 from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.experiment.prepared import Prepared
+from uqbench.inputs.stored_split import StoredSplit
 from uqbench.inputs.subset import Subset
 from uqbench.interface.method import Method
 from uqbench.interface.model import Model, Outputs
-from uqbench.interface.split import Split
 from uqbench.networks.architecture import Architecture
 from uqbench.plugins.registry import Registry
 from uqbench.plugins.saved import trained_model
@@ -36,7 +36,7 @@ class StoredNetworks(Source):
         self, prepared: Prepared, registry: Registry, cache: Cache, device: torch.device
     ) -> None:
         super().__init__(prepared, registry, cache, device)
-        shape, classes = prepared.preprocessing.shape, len(prepared.classes)
+        shape, classes = prepared.kind.shape, len(prepared.classes)
         self.architecture = prepared.network.architecture(shape, classes)
         # Built once, so that a wrong size or missing weights are found before any training.
         with torch.random.fork_rng(devices=[]):
@@ -44,31 +44,31 @@ class StoredNetworks(Source):
         self.width = backbone.width
         pretrained = dict(backbone.state_dict()) if prepared.network.pretrained else None
         self._start = [self.architecture.code(), state_digest(pretrained)]
-        self._splits: dict[tuple[str, torch.device], Split] = {}
+        self._splits: dict[tuple[str, torch.device], StoredSplit] = {}
 
     @cached_property
     def identity(self) -> str:
         """All that decides what the network makes of an input before any training."""
         return digest(
             versions.TRAINING,
-            self.prepared.preprocessing.model_dump(exclude_defaults=True),
+            self.prepared.kind.model_dump(exclude_defaults=True),
             self.architecture.model_dump(exclude={"classes", "source"}, exclude_defaults=True),
             self._start,
             self.device.type,
         )
 
-    def split(self, subset: Subset, device: torch.device | None = None) -> Split:
+    def split(self, subset: Subset, device: torch.device | None = None) -> StoredSplit:
         device = device or self.device
         if (subset.digest, device) not in self._splits:
             self._splits[subset.digest, device] = self._split(subset, device)
         return self._splits[subset.digest, device]
 
-    def _split(self, subset: Subset, device: torch.device) -> Split:
-        preprocessing = self.prepared.preprocessing
-        return Split(subset.data.inputs, subset.rows, subset.labels, preprocessing, device)
+    def _split(self, subset: Subset, device: torch.device) -> StoredSplit:
+        kind = self.prepared.kind
+        return StoredSplit(subset.data.inputs, subset.rows, subset.labels, kind, device)
 
     def describe(self) -> dict[str, Any]:
-        preprocessing = self.prepared.preprocessing.model_dump(mode="json")
+        preprocessing = self.prepared.kind.model_dump(mode="json")
         return {"backbone": self.architecture.name, "preprocessing": preprocessing}
 
     def _network(self, entry: Entry, configured: ConfiguredMethod) -> Network:
@@ -86,7 +86,7 @@ class StoredNetworks(Source):
         return Network(model, outputs, stored)
 
     def _pass(
-        self, weights: dict[str, str], subset: Subset, load: Callable[[], tuple[Model, Split]]
+        self, weights: dict[str, str], subset: Subset, load: Callable[[], tuple[Model, StoredSplit]]
     ) -> tuple[Outputs, float]:
         title = f"{self.prepared.name}: a pass over {len(subset)} inputs of {subset.name}"
 
@@ -94,7 +94,7 @@ class StoredNetworks(Source):
             model, split = load()
             # Untimed, since a process's first batch also loads and chooses kernels.
             with evaluating(model):
-                next(split._in_batches(lambda rows: model(split._run(rows)[0])))
+                next(split.in_batches(lambda rows: model(split.batch(rows)[0])))
             synchronize(split.device)
             started = time.perf_counter()
             with passing(model, split, title) as batches:

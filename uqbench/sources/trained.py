@@ -1,16 +1,17 @@
 """Networks that uqbench trains."""
 
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from uqbench.experiment.choosing import choose_recipe
 from uqbench.experiment.configured import PLAIN, ConfiguredMethod
+from uqbench.experiment.prepared import Prepared
 from uqbench.inputs.subset import Subset
 from uqbench.interface.method import Method
 from uqbench.interface.model import Classifier, Model
 from uqbench.plugins.reach import reach_of
+from uqbench.sources.estimate import training_estimate
 from uqbench.sources.source import Network
 from uqbench.sources.stored import WEIGHTS, StoredNetworks
 from uqbench.store.cache import CHECKPOINT, Entry
@@ -18,7 +19,6 @@ from uqbench.store.files import digest
 from uqbench.store.tensors import load_state, save_state
 from uqbench.training.loop import History, Trainer
 from uqbench.training.randomness import derive_seed, seed_everything
-from uqbench.training.recipe import Recipe
 
 FINE_TUNED = (
     "The whole pretrained backbone is fine-tuned. So DUQ's gradient penalty is taken with respect "
@@ -28,10 +28,14 @@ FINE_TUNED = (
 
 
 class Trained(StoredNetworks):
-    @cached_property
-    def recipe(self) -> Recipe:
-        name, spec = self.prepared.name, self.prepared.spec
-        return choose_recipe(spec, len(self.prepared.splits["train"]), f"The benchmark {name!r}")
+    @classmethod
+    def serves(cls, prepared: Prepared) -> bool:
+        return not prepared.network.seen_the_data
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        name, count = self.prepared.name, len(self.prepared.splits["train"])
+        self.recipe = choose_recipe(self.prepared.spec, count, f"The benchmark {name!r}")
 
     def key(self, configured: ConfiguredMethod, seed: int, member: int) -> str:
         splits, method = self.prepared.splits, configured.for_training(self.registry)
@@ -75,6 +79,11 @@ class Trained(StoredNetworks):
         name = own if "training" in method.needs else "classifier"
         return f"{name}{f' {member + 1}' if member else ''}, seed {seed}"
 
+    def estimate(self, untrained: list[ConfiguredMethod], always: bool) -> str | None:
+        recipes = [each.trained.full_recipe(self.recipe) for each in untrained]
+        count = len(self.prepared.splits["train"])
+        return training_estimate(self.architecture, count, recipes, always)
+
     def describe(self) -> dict[str, Any]:
         notes = [FINE_TUNED] if self.prepared.network.pretrained else []
         return super().describe() | {"recipe": self.recipe.recorded(), "notes": notes}
@@ -92,7 +101,7 @@ class Trained(StoredNetworks):
     @property
     def _watched(self) -> Subset | None:
         """The inputs behind the curve of validation accuracy."""
-        return self.prepared.splits.get("validation")
+        return None if self.folds else self.prepared.splits.get("validation")
 
     @property
     def _validation_digest(self) -> str | None:

@@ -33,12 +33,12 @@ def passing(model: Model, split: Split, title: str = "") -> Iterator[Iterator[Ou
     """One pass over a whole split, whose outputs come to the CPU batch by batch."""
 
     def work(rows: slice) -> Outputs:
-        outputs = on_host(model(split._run(rows)[0]))
+        outputs = on_host(model(split.batch(rows)[0]))
         progress.advance(rows.stop - rows.start)
         return outputs
 
     with evaluating(model), Progress(title, len(split)) as progress:
-        yield split._in_batches(work)
+        yield split.in_batches(work)
 
 
 def on_host(outputs: Outputs) -> Outputs:
@@ -72,9 +72,9 @@ def query_of(split: Split, outputs: Callable[[int], Outputs], rows: slice) -> Qu
         return Outputs(batch(whole.features), batch(whole.logits))
 
     def batch(values: Tensor) -> Tensor:
-        return sent(values[rows].clone(), split.device) if isinstance(values, Tensor) else values
+        return sent(values[rows].clone(), split.device)
 
-    return Query(lambda: split._run(rows)[0], take_outputs)
+    return Query(lambda: split.batch(rows)[0], take_outputs)
 
 
 def predict_split(
@@ -94,7 +94,7 @@ def predict_split(
         return answer
 
     with evaluating(*method.models), Progress(title, len(split)) as progress:
-        return joined_predictions([*islice(split._in_batches(work), batches)])
+        return joined_predictions([*islice(split.in_batches(work), batches)])
 
 
 def joined_predictions(parts: list[Prediction]) -> Prediction:

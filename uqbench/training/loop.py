@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from uqbench.fast import fast_path
+from uqbench.inputs.stored_split import StoredSplit
 from uqbench.interface.model import Batch, Model, backbones_of
 from uqbench.interface.split import Split
 from uqbench.messages.progress import Progress, say
@@ -40,7 +41,12 @@ class Trainer:
     """Trains one model. All randomness derives from `seed` and the step, so none is stored."""
 
     def __init__(
-        self, model: Model, train: Split, recipe: Recipe, seed: int, auxiliary: Split | None = None
+        self,
+        model: Model,
+        train: StoredSplit,
+        recipe: Recipe,
+        seed: int,
+        auxiliary: StoredSplit | None = None,
     ) -> None:
         self.device = train.device
         self.model = model.to(self.device)
@@ -123,12 +129,12 @@ class Trainer:
     @contextmanager
     def _in_recipes_precision(self) -> Iterator[None]:
         for backbone in self._reduced:
-            backbone._reduced = True
+            backbone.in_bfloat16 = True
         try:
             yield
         finally:
             for backbone in self._reduced:
-                backbone._reduced = False
+                backbone.in_bfloat16 = False
 
     def _stop_clock(self) -> None:
         synchronize(self.device)
@@ -148,10 +154,10 @@ class Trainer:
         if validation is not None:
 
             def judge(rows: slice) -> Tensor:
-                inputs, labels = validation._run(rows)
+                inputs, labels = validation.batch(rows)
                 return self.model(inputs).logits.argmax(dim=1) == labels
 
-            right = [*validation._in_batches(judge)]
+            right = [*validation.in_batches(judge)]
             values["validation_accuracy"] = torch.cat(right).float().mean()
         values |= self.model.monitor()
         self.history.curves += [(epochs_before + 1, name, float(v)) for name, v in values.items()]

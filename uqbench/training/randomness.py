@@ -1,6 +1,8 @@
 """Seeds derived from what is being done, so that nothing depends on what ran before."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -28,3 +30,18 @@ def seed_everything(seed: int, device: torch.device) -> None:
     seed_torch(seed, device)
     np.random.seed(seed)
     random.seed(seed)
+
+
+@contextmanager
+def own_randomness() -> Iterator[None]:
+    """Leave the caller's random generators and number of threads as they were."""
+    threads = torch.get_num_threads()
+    states = np.random.get_state(), random.getstate()
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        np.random.set_state(states[0])
+        random.setstate(states[1])

@@ -13,8 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from uqbench.inputs.subset import Subset
-from uqbench.interface.split import read_rows
+from uqbench.inputs.subset import Subset, read_rows
 from uqbench.store.files import digest, file_digest
 
 SEVERITIES = (1, 2, 3, 4, 5)

@@ -1,17 +1,20 @@
-"""A list of image files as a source."""
+"""Reading a list of image files."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median_low
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from uqbench.inputs.catalogue import Catalogue, FileReader
 from uqbench.inputs.decoded import Loaded, in_parallel, stored_images
 from uqbench.inputs.images import conversion, levels, tiffs
+from uqbench.inputs.images.pictures import SAMPLED_VALUES, Survey
 from uqbench.inputs.images.streamed import StreamedImages
-from uqbench.inputs.reader import SAMPLED_VALUES, Catalogue, Reader, Reading, Survey
+from uqbench.inputs.reader import Reading
 from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput
 from uqbench.store.cache import stamp
@@ -56,21 +59,26 @@ def _spread(image: Image.Image) -> levels.Spread | None:
     return deep and levels.spread_of(*deep)
 
 
-class ImageFiles(Reader):
+class ImageFiles(FileReader):
     noun = "images"
 
     def __init__(
         self,
+        kind: type,
         reading: Reading,
         catalogue: Catalogue,
         files: list[Path],
         notes: Sequence[str],
         name: str | None = None,
     ) -> None:
-        super().__init__(reading, catalogue, notes, name)
+        super().__init__(kind, reading, catalogue, notes, name)
         self.files = files
         self._survey: Survey | None = None
         self._refusal = ""
+
+    @property
+    def contents(self) -> str:
+        return self.noun
 
     def native_shape(self) -> tuple[int, ...]:
         if not (shapes := self.survey().shapes):
@@ -105,12 +113,15 @@ class ImageFiles(Reader):
         self._survey = found
         return found
 
-    def stream(self, geometry: Geometry | None) -> Iterator[np.ndarray | str]:
-        read = partial(pixels_or_reason, geometry=self._require_images(geometry))
+    def addresses(self) -> Iterator[str]:
+        return map(str, self.files)
+
+    def stream(self, kind: Any) -> Iterator[np.ndarray | str]:
+        read = partial(pixels_or_reason, geometry=kind.geometry)
         return in_parallel(read, self.files, f"Reading {self.name}")
 
-    def _load(self, split: str, members: list[int], geometry: Geometry | None) -> Loaded:
-        geometry = self._require_images(geometry)
+    def _load(self, split: str, members: list[int], kind: Any) -> Loaded:
+        geometry = kind.geometry
         files = [self.files[position] for position in members]
         read = partial(pixels_or_reason, geometry=geometry)
         place = str(self.reading.path.resolve())

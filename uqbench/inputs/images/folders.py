@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from uqbench.inputs.images.files import ImageFiles
-from uqbench.inputs.labels import speller
-from uqbench.inputs.reader import (
+from uqbench.inputs.catalogue import (
     SPLIT_NAMES,
     Catalogue,
-    Reading,
     groups_from_names,
     natural_order,
     printable,
 )
+from uqbench.inputs.images.files import ImageFiles
+from uqbench.inputs.labels import speller
+from uqbench.inputs.reader import Reading
 from uqbench.inputs.tables import SUFFIXES, some
 from uqbench.messages.errors import BadInput
 
@@ -34,7 +34,7 @@ Place = tuple[str, ...]
 """A file's path below the folder, in parts."""
 
 
-def open_folder(reading: Reading) -> ImageFiles:
+def open_folder(kind: type, reading: Reading) -> ImageFiles:
     ignored: Counter[str] = Counter()
     places = list(_walk(reading.path, (), ignored, frozenset()))
     if not places:
@@ -46,7 +46,9 @@ def open_folder(reading: Reading) -> ImageFiles:
     notes = [f"{name}{_ignored(ignored, ': ignored')}."] if ignored else []
     ids = [printable("/".join(place)) for place in places]
     catalogue = Catalogue(ids, classes, splits, groups_from_names(reading, ids, notes))
-    return ImageFiles(reading, catalogue, [reading.path.joinpath(*at) for at in places], notes)
+    return ImageFiles(
+        kind, reading, catalogue, [reading.path.joinpath(*at) for at in places], notes
+    )
 
 
 def _walk(

@@ -15,9 +15,9 @@ from pydantic import BaseModel, FiniteFloat, field_validator
 from torch import Tensor
 from torch.nn import functional
 
-from uqbench.inputs.subset import Subset
+from uqbench.inputs.subset import Subset, read_rows
 from uqbench.interface.preprocessing import Geometry
-from uqbench.interface.split import inference_batch_size, read_rows
+from uqbench.interface.split import inference_batch_size
 
 
 class Symptom(NamedTuple):
@@ -65,16 +65,10 @@ class FrameLimits(BaseModel):
         """Whether each frame is under each limit: (batch, limits)."""
         return torch.stack([statistics[name] < limit for name, limit in self.least.items()], dim=1)
 
-    def faults(self, images: Tensor, geometry: Geometry) -> list[str]:
-        """For each of the uint8 `images` (batch, height, width, channels), its fault or ""."""
-        under = self.under(frame_statistics(images.permute(0, 3, 1, 2), geometry)).tolist()
-        names = [SYMPTOMS[name].fault for name in self.least]
-        return [names[row.index(True)] if any(row) else "" for row in under]
 
-
-def learn_limits(train: Subset, geometry: Geometry | None) -> FrameLimits | None:
-    """From a bounded sample of the images. None for features, and for the tiniest images."""
-    if geometry is None or min(geometry.height, geometry.width) < SMALLEST_SIDE:
+def learn_limits(train: Subset, geometry: Geometry) -> FrameLimits | None:
+    """From a bounded sample of the images. None for the tiniest images."""
+    if min(geometry.height, geometry.width) < SMALLEST_SIDE:
         return None
     count = min(SAMPLE, max(SAMPLE // 4, SAMPLE_PIXELS // (geometry.height * geometry.width)))
     sample = train.where(np.sort(np.random.RandomState(0).permutation(len(train))[:count]))

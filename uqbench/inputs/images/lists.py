@@ -1,12 +1,13 @@
-"""Text files of `path label` lines as sources, and the folders in which OpenOOD keeps them."""
+"""Text files of `path label` lines, and the folders in which OpenOOD keeps them."""
 
 import re
 from collections import Counter
 from pathlib import Path
 
+from uqbench.inputs.catalogue import MAX_CLASSES, Catalogue, groups_from_names
 from uqbench.inputs.images.files import ImageFiles
 from uqbench.inputs.images.folders import IMAGE_SUFFIXES
-from uqbench.inputs.reader import MAX_CLASSES, Catalogue, Reading, groups_from_names
+from uqbench.inputs.reader import Reading
 from uqbench.messages.errors import BadInput, DataUnavailable
 from uqbench.store.cache import stamp
 
@@ -24,7 +25,7 @@ _BOX = re.compile(r"^([^\W\d][^\t,;]*)(?:[\t,;][0-9]+(?:\.[0-9]*)?){4}$")
 _SEVERAL_LABELS = re.compile(r"\t|^[+-]?[0-9]+[\s,;]+[+-]?[0-9]")
 
 
-def open_list(reading: Reading) -> ImageFiles:
+def open_list(kind: type, reading: Reading) -> ImageFiles:
     path = reading.path.absolute()
     openood = path.parent.parent.name == OPENOOD_LISTS
     root = reading.root or (path.parents[2] if openood else path.parent)
@@ -49,7 +50,7 @@ def open_list(reading: Reading) -> ImageFiles:
     groups = groups_from_names(reading, places, notes)
     ids = _distinct(places, path, notes)
     catalogue = Catalogue(ids, labels or None, splits, groups, _numbered(labels, path))
-    return ImageFiles(reading, catalogue, files, notes, name)
+    return ImageFiles(kind, reading, catalogue, files, notes, name)
 
 
 def _read(file: Path, labelled: bool) -> tuple[list[str], list[str]]:

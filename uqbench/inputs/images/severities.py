@@ -1,11 +1,15 @@
 """CIFAR-10-C's layout: an .npy file for each kind, with five severities, and `labels.npy`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from uqbench.inputs.images.conversion import conform_arrays
 from uqbench.inputs.images.corruptions import SEVERITIES
+from uqbench.inputs.images.kind import Images
 from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput
 
@@ -16,8 +20,10 @@ def has_severities(path: Path) -> bool:
     return path.suffix.lower() == ".npy" or (path / LABELS).is_file()
 
 
-def read_severities(path: Path) -> Iterator[tuple[str, int, Data]]:
+def read_severities(path: Path, kind: Any) -> Iterator[tuple[str, int, Data]]:
     """Of the folder, or of one file in it: each kind and severity, with its images mapped."""
+    if not isinstance(kind, Images):
+        raise BadInput(f"{path} holds images, but the model takes {kind.noun}.")
     folder = path if path.is_dir() else path.parent
     files = sorted(folder.glob("[!.]*.npy")) if path.is_dir() else [path]
     if not (files := [file for file in files if file.name != LABELS]):
@@ -35,6 +41,8 @@ def read_severities(path: Path) -> Iterator[tuple[str, int, Data]]:
             rows = slice((severity - 1) * count, severity * count)
             data = Data(images[rows], labels if len(labels) == count else labels[rows])
             data.check(str(file))
+            if data.inputs.shape[1:] != (*kind.shape[1:], kind.shape[0]):
+                data = replace(data, inputs=conform_arrays([data.inputs], kind.geometry))
             yield file.stem, severity, data
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from uqbench.inputs.rows.arrays import as_float32
 from uqbench.messages.errors import BadInput
 from uqbench.store.mapped import by_chunks, finite_rows
 
@@ -81,18 +82,6 @@ def checked_outputs(
     )
 
 
-def checked_labels(labels: np.ndarray, classes: int, where: str) -> np.ndarray:
-    """The labels as int64, if each is the position of one of the logits."""
-    numeric = labels.dtype.kind in "biuf"
-    strangers = labels[~np.isin(labels, np.arange(classes))] if numeric else labels
-    if strangers.size:
-        raise BadInput(
-            f"{where} has the label {strangers.ravel().tolist()[0]!r}, but with {classes} logits "
-            f"a label must be a logit's position, from 0 to {classes - 1}."
-        )
-    return labels.astype(np.int64)
-
-
 def _matrix(values: np.ndarray, name: str, where: str) -> np.ndarray:
     """As float32 (rows, columns). A pooled (N, D, 1, 1) and a plain (N,) count too."""
     array = np.asarray(values)
@@ -102,11 +91,6 @@ def _matrix(values: np.ndarray, name: str, where: str) -> np.ndarray:
             f"`{name}` of {where} is {array.dtype} of shape {array.shape}, not rows of numbers."
         )
     return as_float32(array.reshape(len(array), -1))
-
-
-def as_float32(array: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return array if array.dtype == np.float32 else by_chunks(lambda x: x.astype("f4"), array)
 
 
 def _through(head: Head, features: np.ndarray) -> np.ndarray:

@@ -18,6 +18,14 @@ OTHER_BATCH = 32  # where the inputs' size is not known, as for text
 _OVER_EVERYTHING = (data.RandomSampler, data.WeightedRandomSampler, data.DistributedSampler)
 
 
+def count_of(batch: Any) -> int:
+    return len(tree_leaves(batch)[0])
+
+
+def rows_of(batch: Any, rows: slice) -> Any:
+    return tree_map(lambda leaf: leaf[rows], batch)
+
+
 class _Rows(data.Dataset):
     """Tensors, or dictionaries of them, whose rows are the inputs."""
 

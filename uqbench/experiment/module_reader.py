@@ -1,0 +1,156 @@
+"""A caller's data, read through the caller's modules, of which there is one for each seed.
+
+Nothing can tell that a living module or data set is the same as an earlier one. So each set is read
+once, through all the modules, and what they give is kept only as long as the run.
+"""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from uqbench.inputs.objects import ObjectReader
+from uqbench.inputs.reader import Reader
+from uqbench.inputs.subset import Subset
+from uqbench.inputs.tensors.kind import Tensors
+from uqbench.inputs.tensors.torch_datasets import TorchData, count_of, rows_of
+from uqbench.interface.dataset import Data
+from uqbench.interface.model import Model, Outputs
+from uqbench.interface.split import BatchLimit
+from uqbench.messages.errors import BadInput, Unmet
+from uqbench.messages.progress import Progress, duration, say
+from uqbench.networks.given_modules import GivenModule
+from uqbench.networks.heads import Anatomy
+from uqbench.store.mapped import Pile
+from uqbench.training.inference import evaluating, on_host
+
+
+@dataclass
+class Passed:
+    """What one module gave for one set."""
+
+    features: Pile = field(default_factory=Pile)
+    logits: Pile = field(default_factory=Pile)
+    seconds: float = 0
+
+
+def _hashes(inputs: Any) -> bytes:
+    """Each input's hash stands for it, to find duplicates and to tell runs apart."""
+    rows = [leaf.detach().cpu().reshape(len(leaf), -1).contiguous() for leaf in tree_leaves(inputs)]
+    joined = torch.cat([each.view(torch.uint8) for each in rows], dim=1).numpy()
+    return b"".join(hashlib.sha256(row.data).digest() for row in joined)
+
+
+class Passes:
+    def __init__(self, models: Sequence[Any], head: Any, device: torch.device) -> None:
+        if not models:
+            raise BadInput("The list of models is empty.")
+        self.modules, self._head = [GivenModule(each, device) for each in models], head
+        if len({module.weights for module in self.modules}) < len(models):
+            raise BadInput("Two of the models have the same weights, so they are one seed.")
+        self.anatomies: list[Anatomy] = []
+        self.sets: dict[str, tuple[TorchData, list[Passed]]] = {}
+        """By the digest of their data."""
+        self._limit = BatchLimit()
+
+    def classes(self, data: TorchData) -> int:
+        """The first set that comes shows where each module's head is."""
+        self.anatomies = self.anatomies or [x.examine(data.first, self._head) for x in self.modules]
+        if len(counts := {anatomy.classes for anatomy in self.anatomies}) > 1:
+            raise BadInput(f"The models differ in their number of classes: {sorted(counts)}.")
+        return counts.pop()
+
+    def read(self, data: TorchData, through: bool = True) -> tuple[Data, np.ndarray | None]:
+        """Gives what stands for its inputs, and any labels. `through` runs the modules on them."""
+        pairs = zip(self.modules, self.anatomies, strict=True)
+        models = [module.model(anatomy) for module, anatomy in pairs if through]
+        passes, labels, count = [Passed() for _ in models], [], 0
+        hashes, began = bytearray(), time.perf_counter()
+        with evaluating(*models), Progress(data.name, data.count or 0) as progress:
+            for inputs, own in data.batches():
+                hashes += _hashes(inputs)
+                for seed, (model, passed) in enumerate(zip(models, passes, strict=True)):
+                    started = time.perf_counter()
+                    work = partial(self._outputs, model, seed, inputs, count, data.name)
+                    for outputs in self._limit.map(work, count_of(inputs)):
+                        passed.features.append(outputs.features.clone())
+                        passed.logits.append(outputs.logits)
+                    passed.seconds += time.perf_counter() - started
+                labels.append(own)
+                count += count_of(inputs)
+                progress.advance(count_of(inputs))
+        say(f"{data.name}: {count:,} inputs in {duration(time.perf_counter() - began)}")
+        stored = Data(np.frombuffer(hashes, np.uint8).reshape(count, -1))
+        if through or stored.inputs_digest() not in self.sets:
+            self.sets[stored.inputs_digest()] = data, passes
+        known = [each.cpu().double().numpy() for each in labels if each is not None]
+        return stored, np.concatenate(known) if len(known) == len(labels) else None
+
+    def inputs(self, subset: Subset, positions: np.ndarray) -> Any:
+        """Read again, as the modules take them."""
+        data, rows = self.sets[subset.data_digest][0], subset.rows[positions].tolist()
+        taken = data.take(rows)
+        if data.indices is None and _hashes(taken) != subset.data.inputs[rows].tobytes():
+            raise Unmet(f"It reads {data.name} again, which then gives other inputs.")
+        return self.modules[0].fed(taken)
+
+    def _outputs(
+        self, model: Model, seed: int, batch: Any, before: int, name: str, rows: slice
+    ) -> Outputs:
+        """On the CPU. A set's first batch confirms the head."""
+        module, inputs = self.modules[seed], rows_of(batch, rows)
+        outputs = on_host(made := model(module.fed(inputs)))
+        if not (valid := outputs.logits.isfinite().all(dim=1)).all():
+            at = before + rows.start + int(valid.int().argmin())
+            raise BadInput(f"The logits for input {at} of {name} are not finite.")
+        if not before:
+            module.confirm(self.anatomies[seed], inputs, made.logits, name)
+        return outputs
+
+
+class ModuleReader(ObjectReader):
+    def __init__(self, passes: Passes, given: Any, title: str, through: bool) -> None:
+        self.passes, self.data, self._through = (
+            passes,
+            passes.modules[0].reads(given, title),
+            through,
+        )
+        super().__init__(Tensors, title, passes.classes(self.data), [])
+
+    @property
+    def holds_floats(self) -> bool:
+        """Whether each input is one tensor of them."""
+        return isinstance(self.data.first, Tensor) and self.data.first.is_floating_point()
+
+    def native_shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    def require_like(self, other: Reader) -> None:
+        """A network that pools would take images of another size without a word."""
+        ours, theirs = self.native_shape(), other.native_shape()
+        if len(theirs) == 3 and ours != theirs:
+            raise BadInput(
+                f"The inputs of {self.title} have the shape {ours}, and those of {other.name} "
+                f"{theirs}. Give every set the same preprocessing, or the size alone would "
+                "tell them apart."
+            )
+        if theirs and not ours:
+            raise BadInput(f"The inputs of {self.title} are of another kind than {other.name}'s.")
+
+    def read(self) -> tuple[Data, np.ndarray | None]:
+        return self.passes.read(self.data, self._through)
+
+    def points(self, subset: Subset) -> np.ndarray | None:
+        if not (self.holds_floats and self.native_shape() == (2,)):
+            return None
+        return self.passes.inputs(subset, np.arange(len(subset))).float().cpu().numpy()
+
+    def at_points(self, points: np.ndarray) -> Data:
+        return self.passes.read(self.passes.modules[0].reads(points, "the map"))[0]

@@ -1,0 +1,102 @@
+"""What a detector is asked about, as a stream of named inputs as its kind stores them."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from uqbench.inputs import tables
+from uqbench.inputs.catalogue import printable
+from uqbench.inputs.kind import InputKind
+from uqbench.inputs.kinds import open_user_data
+from uqbench.messages.errors import BadInput
+
+Named = tuple[str, np.ndarray | str]
+"""An input's path ("" if it has none), and its values or why it has none."""
+
+
+def is_live(inputs: Any) -> bool:
+    """Whether its next item may not exist yet, as with a generator or a camera."""
+    whole = isinstance(inputs, Sequence | Set | Mapping | MappingView | pd.DataFrame)
+    single = hasattr(inputs, "__array__") or _is_encoded(inputs)
+    return isinstance(inputs, Iterable) and not (whole or single)
+
+
+class Incoming:
+    def __init__(self, kind: InputKind, columns: list[str] | None) -> None:
+        self.kind, self.columns = kind, columns
+        self.notes: list[str] = []
+
+    def read(self, inputs: Any) -> Iterator[Named]:
+        """One input, a batch of them as an array or a DataFrame, or any iterable of inputs."""
+        if isinstance(inputs, str | os.PathLike | Image.Image) or _is_encoded(inputs):
+            inputs = [inputs]
+        elif isinstance(inputs, pd.DataFrame):
+            inputs = self.kind.items_of(inputs, self.columns)
+        elif hasattr(inputs, "__array__") and np.asarray(inputs).dtype.kind in "biuf":
+            inputs = self.kind.items_of(np.asarray(inputs), None)
+        if not isinstance(inputs, Iterable):
+            raise BadInput(
+                "Expected paths, bytes, open files, PIL images or arrays, "
+                f"not {type(inputs).__name__}."
+            )
+        for are_paths, run in groupby(inputs, lambda item: isinstance(item, str | os.PathLike)):
+            if are_paths:
+                yield from self._from_paths([Path(path) for path in run])
+            else:
+                yield from ((_name_of(item), self._from_memory(item)) for item in run)
+
+    def _from_paths(self, paths: list[Path]) -> Iterator[Named]:
+        # All are opened first, so that a fault in the last does not wait for the others' scores.
+        streams: list[Iterator[Named]] = []
+        for are_sources, run in groupby(paths, _holds_many):
+            group = list(run)
+            streams += map(self._from_source, group) if are_sources else [self._from_files(group)]
+        return chain.from_iterable(streams)
+
+    def _from_files(self, files: list[Path]) -> Iterator[Named]:
+        names = (printable(str(file)) for file in files)
+        return zip(names, self.kind.from_files(files), strict=True)
+
+    def _from_source(self, path: Path) -> Iterator[Named]:
+        shape = self.kind.shape
+        width = None if shape[1:] else shape[0]
+        reader = open_user_data(
+            path, labelled=False, columns=self.columns, logits=False, width=width
+        )
+        self.notes += reader.notes
+        reader.require_kind(self.kind)
+        if width and reader.native_shape() != shape:
+            raise BadInput(
+                f"{path} holds inputs of shape {reader.native_shape()}, and the detector takes "
+                f"{width} features."
+            )
+        return zip(map(printable, reader.addresses()), reader.stream(self.kind), strict=True)
+
+    def _from_memory(self, item: Any) -> np.ndarray | str:
+        is_content = _is_encoded(item) and not hasattr(item, "read")
+        return self.kind.from_memory(io.BytesIO(item) if is_content else item)
+
+
+def _is_encoded(item: Any) -> bool:
+    """Whether it is the content of an image file, or such a file opened."""
+    if isinstance(item, memoryview):
+        return item.ndim == 1 == item.itemsize
+    # A camera may have a `read` too, but it is no file, and iterates over its frames.
+    is_file = hasattr(item, "read") and (hasattr(item, "seek") or not isinstance(item, Iterable))
+    return is_file or isinstance(item, bytes | bytearray)
+
+
+def _name_of(item: Any) -> str:
+    name = getattr(item, "name", "") if _is_encoded(item) else ""
+    return printable(name) if isinstance(name, str) else ""
+
+
+def _holds_many(path: Path) -> bool:
+    return os.path.isdir(path) or path.suffix.lower() in (*tables.SUFFIXES, ".npz", ".txt")  # noqa: PTH112

@@ -1,0 +1,173 @@
+"""What the engine asks of a kind of input. Everywhere else, inputs are only batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor
+
+from uqbench.inputs.reader import Reader, Reading
+from uqbench.inputs.subset import Subset
+from uqbench.interface.dataset import Data
+from uqbench.messages.errors import BadInput
+
+Statistics = tuple[list[float], list[float]]
+"""The mean and the deviation of each channel or feature."""
+
+
+@dataclass(frozen=True)
+class NetworkInputs:
+    """What a network asks of its inputs."""
+
+    name: str
+    own: dict[str, Any] = field(default_factory=dict)
+    """timm's preprocessing for it, where its weights were trained with that."""
+    largest_side: int | None = None
+    channels: int | None = None
+    """Those that its first layer takes, where that is fixed."""
+    file: Path | None = None
+    """The user's file that defines it, if any."""
+
+
+class Augmentation(Protocol):
+    smallest_crop: float
+    crop_padding: int
+    flip: bool
+
+
+class InputKind(BaseModel):
+    """A class is a kind. An instance is one benchmark's preprocessing, as runs and detectors store.
+
+    `chosen` makes it before any input is read, and `learnt` completes it from the training split.
+    OoD inputs get the ID data's.
+    """
+
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
+
+    noun: ClassVar[str]
+    """What messages call such inputs."""
+    default_backbone: ClassVar[str] = ""
+    """Empty if they come with their classifier, which uqbench then neither builds nor feeds."""
+    keys: ClassVar[tuple[str, ...]] = ()
+    """The keys of a benchmark that are an error with any other kind."""
+    corruptions: ClassVar[tuple[str, ...]] = ()
+    """The names that `corrupted` takes."""
+
+    geometry: Any = None
+    mean: tuple[float, ...] = ()
+    """Per channel, on a scale from 0 to 1, or per feature."""
+    deviation: tuple[float, ...] = ()
+
+    # Reading
+
+    @classmethod
+    def reader(cls, reading: Reading, content: Any) -> Reader | None:
+        """If the content is of this kind. It is a `CsvFile`, an `Archive`, or else the path."""
+        return None
+
+    @classmethod
+    def holds(cls, inputs: np.ndarray) -> bool:
+        """Whether a data set plugin's array is of this kind."""
+        return False
+
+    def conformed(self, data: Data) -> Data:
+        """A data set plugin's inputs as this benchmark stores them."""
+        return data
+
+    # Preprocessing
+
+    @classmethod
+    def chosen(cls, spec: Any, network: NetworkInputs, train: Reader) -> Self:
+        """From the benchmark's keys, its network and a look at the training data."""
+        return cls()
+
+    def warnings(self, spec: Any, network: NetworkInputs, readers: list[Reader]) -> list[str]:
+        """About what it would lose of the user's files, of which the first is the ID data."""
+        return []
+
+    def learnt(self, spec: Any, network: NetworkInputs, train: Subset | None) -> Self:
+        return self
+
+    def scaled(
+        self, spec: Any, usual: Statistics | None, measure: Callable[[], Any], count: int
+    ) -> Self:
+        """With the suite's mean and deviation, or else the usual ones, or else those measured."""
+        mean, deviation = usual or (None, None)
+        mean, deviation = spec.mean or mean, spec.deviation or deviation
+        if mean is None or deviation is None:
+            centre, spread = measure()
+            spread = np.where(spread <= 1e-7 * np.abs(centre), 1, spread)
+            # Rounded to what the network computes in, so that every machine gets one cache key.
+            mean = mean or centre.astype("f4").tolist()
+            deviation = deviation or spread.astype("f4").tolist()
+        scale = {"mean": mean, "deviation": deviation}
+        for key, values in scale.items():
+            if len(values) not in (1, count):
+                raise BadInput(
+                    f"`{key}` has {len(values)} values, but the inputs have {count} channels or "
+                    "features."
+                )
+        return self.model_copy(
+            update={key: tuple(np.broadcast_to(x, count).tolist()) for key, x in scale.items()}
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one input as the network takes it."""
+        return (len(self.mean),)
+
+    def normaliser(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """From a batch as it is stored to what the network takes."""
+        mean, deviation = (torch.tensor(x, device=device) for x in (self.mean, self.deviation))
+        return lambda stored: (stored - mean).div_(deviation).float()
+
+    def augmented(self, stored: Tensor, augmentation: Augmentation) -> Tensor:
+        return stored
+
+    def corrupted(self, subset: Subset, corruption: str, severity: int) -> Subset:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return f"mean {list(self.mean)}, deviation {list(self.deviation)}"
+
+    # For the report
+
+    def preview(self, subset: Subset, index: int) -> bytes | None:
+        """A small PNG of one input, if there is a way to show it."""
+        return None
+
+    # Dead inputs, which a detector rejects whatever their uncertainty
+
+    def learn_limits(self, train: Subset) -> dict[str, Any] | None:
+        """What tells dead inputs from these."""
+        return None
+
+    def faults(self, inputs: Tensor, limits: Any) -> list[tuple[str, Tensor]]:
+        """Each fault, and which of these preprocessed inputs have it. ONNX must hold the code."""
+        return []
+
+    def dead_examples(self) -> dict[str, list[np.ndarray]]:
+        """By kind of failure, stored inputs to try a detector on."""
+        return {}
+
+    # What a detector is asked about
+
+    def examples(self, count: int) -> np.ndarray:
+        """Stored inputs of all sorts, for whoever has none of the data."""
+        raise NotImplementedError
+
+    def items_of(self, batch: Any, columns: list[str] | None) -> Iterable[Any]:
+        """The inputs in a DataFrame, or in an array that holds one or many."""
+        raise NotImplementedError
+
+    def from_memory(self, item: Any) -> np.ndarray | str:
+        """One input as it is stored, or why it cannot be read."""
+        raise NotImplementedError
+
+    def from_files(self, files: list[Path]) -> Iterator[np.ndarray | str]:
+        """The same for files that each hold one input."""
+        raise BadInput(f"This detector takes {self.noun}, and {files[0]} is no CSV or npz.")

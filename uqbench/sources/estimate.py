@@ -1,0 +1,69 @@
+"""How long a benchmark's trainings will take, before any of them starts."""
+
+import math
+import timeit
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from uqbench.interface.split import inference_batch_size
+from uqbench.networks.architecture import Architecture
+from uqbench.training.recipe import Recipe
+
+WORTH_SAYING_SECONDS = 600
+WORTH_SAYING_BYTES = 4 * 10**9
+STEP_IN_PASSES = 3  # a backward pass costs about two forward ones
+LEAST_STEP_SECONDS = 5e-4
+UNITS = {"years": 365 * 86400, "days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+
+
+def training_estimate(
+    architecture: Architecture, count: int, recipes: list[Recipe], always: bool
+) -> str | None:
+    """For `count` inputs: a sentence if there is much to train, or anything and `always` is set."""
+    if not recipes or not (cost := _cost_of_an_input(architecture)):
+        return None
+    steps, seconds, memory = 0, 0.0, 0.0
+    for recipe in recipes:
+        batch = min(recipe.batch_size, count)
+        own = min(recipe.epochs * (count // batch), recipe.max_steps or 2**200)
+        steps += own
+        seconds += own * (LEAST_STEP_SECONDS + STEP_IN_PASSES * batch * cost[0])
+        memory = max(memory, batch * cost[1])
+    much_memory = memory > WORTH_SAYING_BYTES
+    if not (always or much_memory or seconds > WORTH_SAYING_SECONDS):
+        return None
+    unit = next((name for name, size in UNITS.items() if seconds >= 2 * size), "seconds")
+    rounded = math.ceil(float(f"{seconds / UNITS[unit]:.2g}"))
+    sentence = (
+        f"Training takes {steps:,} steps, or roughly {rounded:,} {unit} on this machine's CPU."
+    )
+    if much_memory:
+        sentence += (
+            f" A step needs about {memory / 1e9:,.0f} GB of memory. A smaller --size or "
+            "recipe.batch_size takes less."
+        )
+    return sentence
+
+
+def _cost_of_an_input(architecture: Architecture) -> tuple[float, float] | None:
+    """The seconds of its forward pass, and the bytes that a step keeps for the backward pass."""
+    width, kept = architecture.frozen_width, {}
+    shape = (width,) if width else architecture.shape
+    count = max(1, min(inference_batch_size(shape), 2**18 // math.prod(shape)))
+
+    def keep(tensor: Tensor) -> Tensor:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    # A network that fails here fails in its own job too, which reports it.
+    with suppress(Exception), torch.random.fork_rng(devices=[]):
+        network, inputs = architecture.backbone().eval(), torch.randn(count, *shape)
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
+            network(inputs)
+        weights = {each.untyped_storage().data_ptr() for each in network.parameters()}
+        with torch.no_grad():  # the quickest of three, since one pass can stall
+            seconds = min(timeit.repeat(lambda: network(inputs), number=1, repeat=3))
+        return seconds / count, sum(kept[at] for at in kept.keys() - weights) / count
+    return None
