@@ -12,7 +12,9 @@ from uqbench.inputs.images.kind import Images
 from uqbench.inputs.images.streamed import StreamedImages
 from uqbench.inputs.kinds import open_user_data
 from uqbench.interface.preprocessing import Geometry
+from uqbench.sources.passes import read_outputs, write_outputs
 from uqbench.store import mapped
+from uqbench.store.cache import Cache
 from uqbench.store.tensors import load_state, save_state
 
 METHODS = ["energy", "knn", "mahalanobis++", "vim", "she", "laplace", "blend", "fdbd"]
@@ -114,3 +116,15 @@ def test_a_streamed_image_that_changes_is_named(photos, cache, monkeypatch, proc
     Image.new("RGB", (12, 10)).save(photos / "a/3.png")
     with pytest.raises(BadInput, match=r"3\.png was changed"):
         images[:20]
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_each_reader_of_stored_outputs_has_its_own_copy(large, monkeypatch, tmp_path):
+    if large:
+        as_if_large(monkeypatch)
+    rows = torch.randn(100, 3).bfloat16()
+    batches = (Outputs(part, part[:, :0]) for part in rows.split(7))
+    entry = Cache(tmp_path).obtain("outputs", "key", lambda at: write_outputs(at, batches, 100))
+    read_outputs(entry).features.zero_()
+    again = read_outputs(entry)
+    assert again.features.equal(rows) and again.logits.shape == (100, 0)

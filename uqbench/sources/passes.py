@@ -1,5 +1,6 @@
 """A network's outputs on one set, as the files of a cache entry."""
 
+import math
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from uqbench.interface.model import Outputs
 from uqbench.store import mapped
@@ -38,9 +40,12 @@ def write_outputs(folder: Path, batches: Iterable[Outputs], count: int) -> dict[
 
 def read_outputs(entry: Entry) -> Outputs:
     """The caller's own copy, on the CPU."""
-    tensors = {}
-    for name in NAMES:
-        file_name, dtype, shape = entry.info[name]
-        with (entry.folder / file_name).open("rb") as file:
-            tensors[name] = mapped.private_copy(file, getattr(torch, dtype), shape)
-    return Outputs(tensors["features"], tensors["logits"])
+    features, logits = (_private_copy(entry.folder, *entry.info[name]) for name in NAMES)
+    return Outputs(features, logits)
+
+
+def _private_copy(folder: Path, name: str, dtype: str, shape: list[int]) -> Tensor:
+    """A large file is mapped, and takes memory only where the tensor is written to."""
+    size, kind = math.prod(shape), getattr(torch, dtype)
+    rows = torch.from_file(str(folder / name), shared=False, size=size, dtype=kind).view(shape)
+    return rows if name.endswith(ROWS) else rows.clone()

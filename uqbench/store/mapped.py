@@ -5,7 +5,7 @@ import mmap
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import IO
 
 import numpy as np
@@ -24,32 +24,19 @@ def bytes_of(rows: Tensor) -> memoryview:
     return rows.detach().contiguous().view(-1).view(torch.uint8).numpy().data
 
 
-def private_copy(file: IO[bytes], dtype: torch.dtype, shape: Sequence[int]) -> Tensor:
-    """The file as a tensor. It takes memory only where it is written to, and the file stays."""
-    if (size := math.prod(shape) * dtype.itemsize) > LARGE_BYTES:
-        content = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY)
-        return torch.frombuffer(content, dtype=dtype).view(*shape)
-    tensor = torch.empty(*shape, dtype=dtype)
-    file.seek(0)
-    if size and file.readinto(bytes_of(tensor)) != size:  # type: ignore[attr-defined]
-        raise OSError(f"{file.name} ends too soon.")
-    return tensor
-
-
 class Pile:
     """Takes batches of rows on the CPU, and gives each reader its own copy of them all."""
 
     def __init__(self, parts: Iterable[Tensor] = ()) -> None:
         self._parts: list[Tensor] = []
         self._file: IO[bytes] | None = None
-        self._count = self._size = 0
+        self._size = 0
         for part in parts:
             self.append(part)
 
     def append(self, rows: Tensor) -> None:
         self._parts.append(rows)
         self._dtype, self._shape = rows.dtype, rows.shape[1:]
-        self._count += len(rows)
         self._size += rows.nbytes
         if self._size <= LARGE_BYTES:
             return
@@ -63,7 +50,9 @@ class Pile:
         if self._file is None:
             return torch.cat(self._parts)
         self._file.flush()
-        return private_copy(self._file, self._dtype, (self._count, *self._shape))
+        # This takes memory only where it is written to, and the file stays as it is.
+        content = mmap.mmap(self._file.fileno(), self._size, access=mmap.ACCESS_COPY)
+        return torch.frombuffer(content, dtype=self._dtype).view(-1, *self._shape)
 
 
 def stacked(parts: Iterable[np.ndarray], count: int) -> np.ndarray:

@@ -74,7 +74,7 @@ def _checksum(layout: str, tensors: dict[str, Tensor]) -> str:
     checksum = hashlib.sha256(layout.encode())
     for name, tensor in sorted(tensors.items()):
         checksum.update(f"{name}{tensor.dtype}{list(tensor.shape)}".encode())
-        checksum.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+        checksum.update(mapped.bytes_of(tensor))
     return checksum.hexdigest()
 
 
