@@ -57,7 +57,7 @@ def test_marked_formulas_are_restored(read):
 
 def test_chunks_join_in_order(read, monkeypatch):
     monkeypatch.setattr(tables, "_CELLS_PER_CHUNK", 4)
-    table = read("a;b\n" + "".join(f"{row};{row},5\n" for row in range(9)))
+    table = read(";a;;b\n" + "".join(f"0;{row};;{row},5\n" for row in range(9)))
     assert numbers(table, ["a", "b"]).tolist() == [[row, row + 0.5] for row in range(9)]
 
 

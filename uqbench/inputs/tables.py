@@ -152,31 +152,22 @@ def _collect(path: Path, header: list[str], rows: Iterator[tuple[int, list[str]]
             break
     # Joined files repeat the header.
     body = ((line, cells) for line, cells in rows if cells != header)
-    lines: list[int] = []
-    # Arrow holds text in a fifth of the memory that Python's strings take.
-    columns: dict[str, list[pa.Array]] = {name: [] for name in names if name}
+    parts = []
     unnamed = [position for position, name in enumerate(names) if position and not name]
-    while chunk := list(islice(body, 1 + _CELLS_PER_CHUNK // len(names))):
-        for line, cells in chunk:
+    while chunk := dict(islice(body, 1 + _CELLS_PER_CHUNK // len(names))):
+        for line, cells in chunk.items():
             cells += [""] * (len(names) - len(cells))
             if extra := [*cells[len(names) :], *filter(None, (cells[at] for at in unnamed))]:
                 raise BadInput(
                     f"{path}, line {line}: {extra[-1]!r} is in a column that has no name. "
                     "Name the column, or put quotes around values that hold the separator."
                 )
-            lines.append(line)
-        for name, values in zip(
-            names, zip(*(cells for _, cells in chunk), strict=True), strict=True
-        ):
-            if name:
-                plain = [from_text(value) if value[:1] == "'" else value for value in values]
-                columns[name].append(pa.array(plain, pa.large_string()))
-    if not lines:
+            cells[:] = [from_text(cell) if cell[:1] == "'" else cell for cell in cells]
+        # Arrow holds text in a fifth of the memory that Python's strings take.
+        parts.append(pd.DataFrame.from_dict(chunk, orient="index", dtype=_TEXT, columns=names))
+    if not parts:
         raise BadInput(f"{path} has a header but no rows.")
-    arrow = pa.table({name: pa.chunked_array(chunks) for name, chunks in columns.items()})
-    table = arrow.to_pandas(types_mapper=lambda _: _TEXT)
-    table.index = pd.Index(lines, name="line")
-    return table
+    return pd.concat(parts).drop(columns="", errors="ignore").rename_axis("line")
 
 
 def numbers(
