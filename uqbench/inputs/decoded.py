@@ -76,8 +76,7 @@ def stored_images(
         return {"title": "decoded images", "version": version, "failures": failures, "kept": keep}
 
     def is_current(info: dict[str, Any]) -> bool:
-        same = info["version"] == version and "kept" in info
-        return same and all(map(still_fails, dict(info["failures"])))
+        return info["version"] == version and all(map(still_fails, dict(info["failures"])))
 
     require_writable(cache_folder(), "cache")
     entry = Cache().obtain("images", key, build, is_current)

@@ -3,7 +3,6 @@
 import sys
 import time
 from datetime import timedelta
-from types import TracebackType
 from typing import ClassVar, Self
 
 import rich.progress
@@ -62,12 +61,7 @@ class Progress:
             left = (now - self._started) * (self.total - self.done) / (self.done - self._first)
             say(f"  {self.description}: {self.done / self.total:.0%}, {duration(left)} left")
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         if self._bar is not None:
             self._bar.stop()
             Progress.bars_allowed = True

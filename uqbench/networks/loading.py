@@ -48,11 +48,7 @@ def trained_classifier(
     model = Classifier(architecture.network(), classes).eval()
     if isinstance(theirs, Classifier) and theirs.head.in_features == model.backbone.width:
         layers = getattr(model.backbone.layers, "whole", model.backbone.layers)
-        body = {
-            key: value for key, value in weights.items() if not key.startswith(f"{anatomy.head}.")
-        }
-        layers.load_state_dict(body, strict=False)
-        layers.load_state_dict(_blank_head(layers, anatomy.head), strict=False)
+        layers.load_state_dict(weights | _blank_head(layers, anatomy.head), strict=False)
         model.head = theirs.head
         if torch.allclose(model(probe(shape)).logits, theirs(probe(shape)).logits, 1e-3, 1e-3):
             return model, description

@@ -135,10 +135,9 @@ def refuse_foreign(folder: Path, names: Iterable[str], own: dict[str, str]) -> N
 
 def _record_in(folder: Path) -> RunRecord | None:
     try:
-        record = RunRecord.model_validate_json((folder / layout.RECORD).read_bytes())
+        return RunRecord.model_validate_json((folder / layout.RECORD).read_bytes())
     except (OSError, ValueError):
         return None
-    return record
 
 
 def _holds(path: Path, digest: str) -> bool:
