@@ -101,19 +101,30 @@ def test_an_endless_training_gets_an_estimate_before_it_starts(write, monkeypatc
     assert "Training takes 11,000,000,000,000 steps" in said and " years " in said
 
 
-def test_the_kept_listing_is_current_and_needs_no_torch():
-    remedy = "Run: python -m uqbench.cli.listing"
-    assert listing.KEPT.read_text("utf-8") == listing.to_keep(), remedy
+def test_the_second_listing_is_the_same_and_needs_no_torch(cache):
+    first = command("list").stdout
     code = (
         "import sys, uqbench.cli as c; c.listing.list_everything(); print('torch' in sys.modules)"
     )
-    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
-    assert b"mahalanobis++" in printed and printed.endswith(b"False\n")
+    printed = subprocess.check_output([sys.executable, "-X", "utf8", "-c", code], encoding="utf-8")
+    assert "mahalanobis++" in first and printed == first + "False\n"
 
 
-def test_a_stale_listing_is_not_shown(write, monkeypatch):
-    monkeypatch.setattr(listing, "KEPT", write("listing.txt", "another hash\nstale"))
-    assert command("list").stdout == listing.to_keep().partition("\n")[2]
+def test_a_listing_of_other_files_is_not_shown(cache, write, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(listing, "_lines", lambda registry: ["earlier"])
+        command("list")
+    assert command("list").stdout == "earlier\n"
+    methods = sys.modules["uqbench.methods"]
+    folders = [*methods.__path__, str(write("more/_shared.py", "").parent)]
+    monkeypatch.setattr(methods.__spec__, "submodule_search_locations", folders)
+    assert "mahalanobis++" in command("list").stdout
+
+
+def test_listing_needs_no_cache_that_it_can_write_to(write, monkeypatch):
+    monkeypatch.setenv("UQBENCH_CACHE", str(write("a-file", "") / "cache"))
+    listed = command("list")
+    assert listed.exit_code == 0 and "mahalanobis++" in listed.stdout
 
 
 @pytest.mark.parametrize("own", [{}, {"OMP_WAIT_POLICY": "ACTIVE"}, {"GOMP_SPINCOUNT": "5"}])

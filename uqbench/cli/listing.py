@@ -1,12 +1,13 @@
 """`uqbench list`.
 
 Importing the methods imports torch, which takes seconds. So what the built-in files give is kept
-in listing.txt, under a hash of those files. `python -m uqbench.cli.listing` writes it.
+in the cache folder, under a hash of those files.
 """
 
 import json
 import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,12 +15,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from uqbench.store.files import digest, file_digest
+from uqbench.store.files import cache_folder, digest, file_digest, write_bytes
 
 if TYPE_CHECKING:
     from uqbench.plugins.registry import Registry
 
-KEPT = Path(__file__).with_name("listing.txt")
 GROUPS = ("uqbench.methods", "uqbench.datasets")
 
 
@@ -33,35 +33,38 @@ def list_everything(
     ] = None,
 ) -> None:
     """List the available methods, their options, and the data sets, networks and suites."""
-    fingerprint, _, text = KEPT.read_text("utf-8").partition("\n")
-    installed = metadata.entry_points().groups & {*GROUPS}
-    if not (plugin or installed) and fingerprint == _fingerprint():
-        print(text, end="")
+    kept, fingerprint = cache_folder() / "listing.json", _fingerprint()
+    built_in_only = not (plugin or metadata.entry_points().groups & {*GROUPS})
+    if built_in_only and (text := _read(kept, fingerprint)):
+        print(text)
         return
     from uqbench.plugins.registry import load_registry
 
     registry = load_registry(plugin or ())
-    print(*_lines(registry), sep="\n")
+    print(text := "\n".join(_lines(registry)))
+    if built_in_only and not registry.broken:
+        with suppress(OSError):  # the cache may be read-only
+            write_bytes(kept, json.dumps([digest(fingerprint, text), text]).encode())
     for broken in registry.broken:
         print(f"\n{broken.origin} failed at import: {broken.reason}")
     if registry.broken:
         raise typer.Exit(1)
 
 
-def to_keep() -> str:
-    from uqbench.plugins.registry import load_registry
-
-    return "\n".join([_fingerprint(), *_lines(load_registry()), ""])
+def _read(kept: Path, fingerprint: str) -> str | None:
+    try:
+        checksum, text = json.loads(kept.read_bytes())
+    except (OSError, ValueError, TypeError):
+        return None
+    return text if checksum == digest(fingerprint, text) else None
 
 
 def _fingerprint() -> str:
-    def files(package: str, pattern: str) -> list[Path]:
-        spec = find_spec(package)
-        folders = (spec and spec.submodule_search_locations) or []
-        return sorted(file for folder in folders for file in Path(folder).glob(pattern))
-
-    code = [file_digest(file) for group in GROUPS for file in files(group, "*.py")]
-    return digest(code, [file.name for file in files("uqbench.benchmarks", "*.toml")])
+    specs = map(find_spec, ("uqbench", "uqbench.benchmarks", *GROUPS))
+    folders = [folder for spec in specs if spec for folder in spec.submodule_search_locations or []]
+    patterns = ("[!.]*.py", "[!.]*.toml")
+    files = [file for x in folders for pattern in patterns for file in Path(x).rglob(pattern)]
+    return digest({str(file): file_digest(file) for file in files})
 
 
 def _lines(registry: "Registry") -> Iterator[str]:
@@ -85,7 +88,3 @@ def _lines(registry: "Registry") -> Iterator[str]:
         yield f"  {name:16} {', '.join(dataset.splits):24} {dataset.credit}".rstrip()
     yield f"\nNetworks\n  {', '.join(NAMES)},\n  any timm name, and your own as file.py:name"
     yield f"\nSuites\n  {', '.join(built_in_suites())}"
-
-
-if __name__ == "__main__":
-    KEPT.write_text(to_keep(), "utf-8")
