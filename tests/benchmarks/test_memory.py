@@ -7,7 +7,7 @@ import pytest
 
 @pytest.mark.slow
 def test_methods_fit_on_100_000_wide_features_within_two_gigabytes():
-    command = [sys.executable, "-m", "uqbench.benchmarks.memory"]
+    command = [sys.executable, "-m", "uqbench.benchmarks.speed.memory"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     peaks = [float(peak) for peak in re.findall(r"([\d.]+) GB,", done.stdout)]

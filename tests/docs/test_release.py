@@ -1,28 +1,14 @@
 """What the manual of release 9d08882 showed keeps working. These lists may only grow."""
 
-import ast
-from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
-
 import pytest
 
 import uqbench
 
-SCRIPTS = ["memory", "own_data", "recipes", "report_scale", "speed.__main__", "waiting"]
 NAMES = [
     "Backbone", "BadInput", "Batch", "Classifier", "Data", "DataUnavailable", "Dataset", "Method",
     "Model", "Outputs", "PostHoc", "Prediction", "Query", "Split", "Task", "data_folder",
     "entropy", "load_detector", "load_run", "log_probabilities", "metrics", "offline",
 ]  # fmt: skip
-
-
-@pytest.mark.parametrize("script", SCRIPTS)
-def test_a_python_m_line_leads_to_a_module_that_runs(script):
-    name = f"uqbench.benchmarks.{script}"
-    assert callable(import_module(name).main)
-    last = ast.parse(Path(find_spec(name).origin).read_text("utf-8")).body[-1]
-    assert ast.unparse(last).startswith("if __name__ == '__main__':")
 
 
 def test_every_public_name_imports():

@@ -114,10 +114,9 @@ def test_pruning_removes_what_is_unused_and_nothing_foreign(cache):
     assert names(cache / "scores") == ["mine"]
 
 
-def test_pruning_removes_decoded_images_of_either_layout(cache):
+def test_pruning_removes_decoded_images(cache):
     stored_images(KEY, "first", (2, 1, 1, 1), np.zeros((2, 1, 1, 1), np.uint8))
-    for name in (f"{KEY}.pixels", f"{KEY}.json", f"{KEY}.lock", "mine.pixels"):
-        (cache / "images" / name).write_text("old")
+    (cache / "images" / "mine.pixels").write_text("mine")
     assert "days  decoded images" in CliRunner().invoke(app, ["cache", "--entries"]).output
     CliRunner().invoke(app, ["cache", "--prune", "--older-than", "0"])
     assert names(cache / "images") == ["mine.pixels"]

@@ -13,8 +13,7 @@ from stat import S_ISREG
 from uqbench.store.cache import KINDS, Cache
 
 DAY = 86_400
-# An entry's folder, or the loose files in which format 1 kept decoded images.
-_OURS = re.compile(r"[0-9a-f]{16,64}(\.pixels|\.json|\.lock)?")
+_KEY = re.compile(r"[0-9a-f]{16,64}")
 
 
 @dataclass(frozen=True)
@@ -29,10 +28,10 @@ class Stored:
 def inventory(cache: Cache) -> Iterator[Stored]:
     for kind in (*KINDS, "images", "slurm"):
         for path in sorted((cache.root / kind).glob("*")):
-            if not _OURS.fullmatch(path.name):
+            if not (_KEY.fullmatch(path.name) and path.is_dir()):
                 continue
             entry = cache.find(kind, path.name, check_files=False, touch=False)
-            other = "logs" if kind == "slurm" else "outdated" if path.suffix else "unfinished"
+            other = "logs" if kind == "slurm" else "unfinished"
             statuses = []
             for each in [path, *path.rglob("*")]:
                 with suppress(FileNotFoundError):  # a live run is at work there
@@ -45,9 +44,6 @@ def inventory(cache: Cache) -> Iterator[Stored]:
 
 def remove(cache: Cache, stored: Stored) -> bool:
     """False if a live process is building it, or a Slurm job may still need it."""
-    if stored.path.is_file():
-        stored.path.unlink(missing_ok=True)
-        return True
     queued = stored.kind == "slurm" and _is_queued(stored.path.name)
     return not queued and cache.remove(stored.kind, stored.path.name)
 
