@@ -39,6 +39,7 @@ class DDU(Method):
 
     name = "ddu"
     paper = "Mukhoti et al. 2023, arXiv:2102.11582"
+    scoring_options = ("ridge",)
 
     spectral_bound: PositiveFloat = 3.0
     # Added to each Σ_c's diagonal, as a share of the mean variance. By default, the median over the

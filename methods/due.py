@@ -32,6 +32,7 @@ class DUE(Method):
     paper = "van Amersfoort et al. 2021, arXiv:2102.11409"
     lacks = ("logits", "last_layer")
     requires = ("gpytorch",)
+    scoring_options = ("samples",)
 
     spectral_bound: PositiveFloat = 3.0  # of batch normalisation too
     # M. The authors take one for each class, and so does the default, within 10 to 128.

@@ -35,6 +35,7 @@ class MCDropout(Method):
 
     name = "mc-dropout"
     paper = "Gal and Ghahramani 2016, arXiv:1506.02142"
+    scoring_options = ("samples", "score")
 
     rate: Rate = 0.1  # before the last layer
     hidden_rate: Rate = 0.1  # before the others

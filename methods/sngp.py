@@ -46,6 +46,7 @@ class SNGP(Method):
     name = "sngp"
     paper = "Liu et al. 2020, arXiv:2006.10108"
     lacks = ("last_layer",)
+    scoring_options = ("ridge", "mean_field_factor", "score")
 
     spectral_bound: PositiveFloat = 6.0
     random_features: PositiveInt = 1024  # the size of φ

@@ -31,6 +31,7 @@ class SWAG(Method):
     paper = "Maddox et al. 2019, arXiv:1902.02476"
     needs = ("classifier",)
     lacks = ("logits", "last_layer")
+    scoring_options = ("samples",)
     recipe: ClassVar[dict[str, Any]] = {
         "epochs": 3, "optimizer": "sgd", "schedule": "steps", "milestones": [],
         "learning_rate": 0.01,
