@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from uqbench import BadInput
 from uqbench.networks.own_files import create
 
 BODY = "nn.Sequential(nn.Linear(2, {}), nn.Linear({}, {}))"
@@ -36,3 +37,10 @@ def test_a_package_is_read_as_it_is_on_disk(write, tmp_path, monkeypatch):
     write("zoo/sizes.py", "WIDTH = 16")
     assert create(write("zoo/nets.py", text), "nets.py:net", 5).in_features == 16
     assert sys.modules["zoo.sizes"] is earlier
+
+
+def test_a_file_that_failed_at_import_can_be_mended_without_a_restart(write):
+    with pytest.raises(BadInput, match="NameError"):
+        create(write("nets.py", "net = nn.Linear"), "nets.py:net", 5)
+    mended = write("nets.py", "from torch import nn\nnet = lambda n: nn.Linear(2, n)")
+    assert create(mended, "nets.py:net", 5).out_features == 5

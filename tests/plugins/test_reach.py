@@ -4,14 +4,18 @@ import textwrap
 
 import pytest
 
-from uqbench.plugins.reach import reach_of
+from uqbench.plugins.reach import training_code
 from uqbench.plugins.registry import load_registry
+from uqbench.store.code import CodeHash
 
 FILES = {
     "mine.py": '''
         """A method."""
+        import math
+
+        import torch
         from torch import nn
-        from uqbench import Classifier, Method
+        from uqbench import Classifier, Method, PostHoc
 
         from . import knobs
         from .shared import CHUNK, squash as activation
@@ -31,12 +35,17 @@ FILES = {
             def loss(self, batch):
                 return RATE * activation(super().loss(batch)) * knobs.WEIGHT
 
+            def uncertainty(self, inputs):
+                return inputs * 19
+
         class Base(Method):
             def depth(self):
                 return self.layers * 2
 
         class Mine(Base):
             name = "mine"
+            note = "A remark."
+            scoring_options = ("samples",)
             layers: int = 3
             samples: int = 20
 
@@ -46,8 +55,23 @@ FILES = {
                 self.depth(), HEADS["plain"], widen(backbone)
                 return Network(backbone, classes)
 
+            def fit_on(self, task):
+                self.mean = 23
+
+            @torch.no_grad()
             def predict(self, query):
-                return self.samples * CHUNK * 5
+                from .scores import rescale
+
+                return self.samples * CHUNK * 5 * math.pi
+
+        class Rule(PostHoc):
+            name = "rule"
+
+            def fit(self, train):
+                self.mean = 29
+
+            def uncertainty(self, outputs):
+                return 31
     ''',
     "shared.py": """
         import math
@@ -60,23 +84,29 @@ FILES = {
     """,
     "knobs.py": "WEIGHT = 13",
     "late.py": "def widen(backbone):\n    return 17",
+    "scores.py": "def rescale(x):\n    return 37",
 }
 
 
 @pytest.fixture
-def reach(write):
-    def after(folder, old="", new=""):
-        assert any(old in text for text in FILES.values())
-        for name, text in FILES.items():
-            path = write(f"{folder}/{name}", textwrap.dedent(text).replace(old, new))
-        registry = load_registry([path.with_name("mine.py")])
-        return reach_of(method := registry.method("mine"), registry.hashes[method])
+def retrains(write):
+    """Whether the edit changes the code's share in a network's key, after any other edits."""
 
-    return after
+    def key(folder, edits):
+        texts = {name: textwrap.dedent(text) for name, text in FILES.items()}
+        for old, new in edits:
+            assert any(old in text for text in texts.values())
+            texts = {name: text.replace(old, new) for name, text in texts.items()}
+        for name, text in texts.items():
+            path = write(f"{folder}/{name}", text)
+        registry = load_registry([path.with_name("mine.py")])
+        return training_code(method := registry.method("mine"), registry.hashes[method]).key
+
+    return lambda edit, *given: key("before", given) != key("after", [*given, edit])
 
 
 @pytest.mark.parametrize(
-    ("old", "new"),
+    "edit",
     [
         ("RATE = 0.1", "RATE = 0.2"),
         ("RATE * activation", "RATE + activation"),
@@ -85,64 +115,80 @@ def reach(write):
         ("WEIGHT = 13", "WEIGHT = 14"),
         ("return 17", "return 18"),
         ("width + 1", "width + 2"),
+        ("@register\n", ""),
         ("self.layers * 2", "self.layers * 3"),
+        ("layers: int = 3", "layers: int = 4"),
+        ("inputs * 19", "inputs * 20"),
+        ("class Mine(Base)", "class Mine(Base, Method)"),
         ("CHUNK = 8192", "CHUNK = 8192\nmath.floor(1)"),
-        ("CHUNK = 8192", "CHUNK = 8192\nimport colorsys"),
-        ("HEADS = {}", "HEADS = {}\nnn.Linear.flag = 1"),
+        ("CHUNK = 8192", "CHUNK = 8192\nimport scipy"),
+        ("HEADS = {}", "HEADS = {}\nknobs.WEIGHT = 1"),
+        ("return 11", "return 12"),
     ],
+    ids=str,
 )
-def test_an_edit_that_training_can_reach_counts(reach, old, new):
-    assert reach("before").code != reach("after", old, new).code
+def test_an_edit_outside_scoring_trains_again(retrains, edit):
+    assert retrains(edit)
 
 
 @pytest.mark.parametrize(
-    ("old", "new"),
+    "edit",
     [
         ("CHUNK * 5", "CHUNK * 6"),
-        ("CHUNK = 8192", "CHUNK = 4096"),
-        ("return 11", "return math.pi + 1"),
+        (" * math.pi", ""),  # which leaves an import unused
+        ("from .scores import rescale", "import scipy"),
+        ("return 37", "return 38"),
+        ("mean = 23", "mean = 24"),
+        ("mean = 29", "mean = 30"),
+        ("return 31", "return 32"),
+        ("def fit_on(self, task)", "def departures(self)"),
         ("samples: int = 20", "samples: int = 30"),
+        ("A remark.", "Another remark."),
         ("A method.", "A better method."),
         ("RATE = 0.1", "RATE = 0.1  # chosen on validation data"),
     ],
+    ids=str,
 )
-def test_an_edit_to_scoring_or_prose_does_not(reach, old, new):
-    using_math = "return 11", "return math.pi"
-    assert (
-        reach("before", *(using_math if "math" in new else ())).code
-        == reach("after", old, new).code
-    )
-
-
-def test_a_class_that_registers_itself_counts(reach):
-    registered = (
-        "class Loss:\n    def __init_subclass__(cls): pass\nclass Focal(Loss):\n    power = {}"
-    )
-    edits = [reach(f"v{n}", "import math", registered.format(n)).code for n in (1, 2)]
-    assert edits[0] != edits[1]
-
-
-def test_only_the_options_that_training_reads_count(reach):
-    assert {"layers", "samples"} & reach("plain").attributes == {"layers"}
-
-
-@pytest.mark.parametrize("leak", ["print(self)", "self.options", "getattr(backbone, 'x')"])
-def test_every_option_counts_where_the_source_cannot_tell(reach, leak):
-    assert reach("leaky", "self.depth()", leak).attributes is None
+def test_an_edit_to_scoring_or_prose_does_not(retrains, edit):
+    assert not retrains(edit)
 
 
 @pytest.mark.parametrize(
-    ("name", "scoring"),
+    ("given", "edit"),
     [
-        ("mc-dropout", {"samples", "score"}),
-        ("sngp", {"ridge", "mean_field_factor", "score"}),
-        ("due", {"samples"}),
-        ("ddu", {"ridge"}),
-        ("duq", set()),
+        (("self.depth()", "self.fit_on(None)"), ("mean = 23", "mean = 24")),
+        (("self.depth()", "Rule().fit(None)"), ("mean = 29", "mean = 30")),
+        (("self.depth()", "Rule().fit_on(None)"), ("mean = 29", "mean = 30")),
+        (("self.depth()", "Rule().predict(None)"), ("return 31", "return 32")),
+        (("knobs.WEIGHT", "self.method.predict(batch)"), ("CHUNK * 5", "CHUNK * 6")),
+        (("knobs.WEIGHT", "self.method.predict(batch)"), ("return 37", "return 38")),
+        (("self.depth()", "getattr(self, 'predict')"), ("CHUNK * 5", "CHUNK * 6")),
+        (("self.depth()", "getattr(self, HEADS[0])"), ("CHUNK * 5", "CHUNK * 6")),
+        (("@torch.no_grad()", "@register"), ("CHUNK * 5", "CHUNK * 6")),
+        (("mean = 23\n", "mean = 23\n    depth = fit_on\n"), ("mean = 23", "mean = 24")),
+        (("self.depth()", "self.samples"), ("samples: int = 20", "samples: int = 30")),
+        (("self.depth()", "self.options"), ("samples: int = 20", "samples: int = 30")),
     ],
+    ids=str,
 )
-def test_the_scoring_options_of_built_in_methods_are_told_apart(name, scoring):
+def test_scoring_code_counts_once_training_may_use_it(retrains, given, edit):
+    assert retrains(edit, given)
+
+
+@pytest.mark.parametrize(
+    "name", ["duq", "spherical-duq", "mc-dropout", "sngp", "due", "ddu", "swag"]
+)
+def test_a_built_in_method_trains_without_its_predict(name):
     registry = load_registry()
-    method = registry.method(name)
-    read = reach_of(method, registry.hashes[method]).attributes
-    assert {option for option in method().options if read and option not in read} == scoring
+    code = registry.hashes[method := registry.method(name)]
+    files = {
+        file: text.replace(
+            b"-> Prediction:\n        ", b"-> Prediction:\n        pass\n        ", 1
+        )
+        if b"def predict" in text
+        else text
+        for file, text in code.files.items()
+    }
+    assert files != code.files
+    edited = CodeHash("edited", code.libraries, files)
+    assert training_code(method, edited).key == training_code(method, code).key

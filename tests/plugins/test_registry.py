@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from uqbench import BadInput
+from uqbench.networks.architecture import Architecture
 from uqbench.plugins import registry as plugins
 from uqbench.plugins.registry import Registry, load_registry
 
@@ -59,6 +60,41 @@ def test_a_built_in_file_given_again_is_no_clash():
     import uqbench.methods.duq
 
     assert load_registry([uqbench.methods.duq.__file__]).from_files == ["duq"]
+    assert not load_registry([uqbench.methods.duq.__file__]).replaced
+
+
+def test_a_stored_method_can_ask_for_the_built_in_that_a_plugin_has_replaced(write):
+    registry = load_registry([write(f"{x}_rival.py", method(x)) for x in ("energy", "knn")])
+    other = registry.with_built_ins(["Energy", "no-built-in"])
+    assert other.method("energy") is load_registry().method("energy")
+    assert other.code("energy") == load_registry().code("energy")
+    assert other.replaced == {"knn": "knn_rival.py"}
+    assert other.method("knn").__name__ == registry.method("energy").__name__ == "Mine"
+
+
+def test_a_broken_plugin_does_not_fall_back_to_the_built_in_of_its_name(write):
+    registry = load_registry([write("rival.py", method("energy", "x = 1 / 0"))])
+    with pytest.raises(plugins.PluginUnusable, match="ZeroDivisionError"):
+        registry.method("energy")
+    assert registry.with_built_ins(["energy"]).method("energy") is load_registry().method("energy")
+
+
+@pytest.mark.parametrize("name", ["mlp", "resnet20"])
+def test_a_network_that_a_plugin_registers_takes_a_built_ins_place(write, monkeypatch, name):
+    from timm.models import _registry
+
+    monkeypatch.setattr(_registry, "_model_entrypoints", dict(_registry._model_entrypoints))
+    monkeypatch.setattr(_registry, "_model_to_module", dict(_registry._model_to_module))
+    plugin = f"""
+        from timm.models import register_model
+        from torch import nn
+
+        @register_model
+        def {name}(pretrained=False, **settings):
+            return nn.Sequential(nn.Flatten(), nn.Linear(16, 7))
+    """
+    assert load_registry([write("nets.py", plugin)]).replaced == {name: "nets.py"}
+    assert Architecture(name=name, shape=(1, 4, 4), classes=3).network().width == 7
 
 
 @pytest.mark.parametrize(

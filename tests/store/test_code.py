@@ -1,3 +1,4 @@
+import sys
 import textwrap
 
 from uqbench.plugins.registry import load_registry
@@ -34,3 +35,16 @@ def test_the_hash_follows_every_local_import_and_nothing_else(write):
     changed = {name: source_of(write, f"v{n}", name) != original for n, name in enumerate(FILES)}
     assert changed == {name: name != "unused.py" for name in FILES}
     assert [library.split()[0] for library in original.libraries] == ["scipy"]
+
+
+def test_a_package_counts_as_one_wherever_it_is_installed(write, monkeypatch, tmp_path):
+    write("target/far_library/__init__.py", "")
+    write("target/far_library-3.dist-info/METADATA", "Name: far-library\nVersion: 3\n")
+    write("target/far_library-3.dist-info/RECORD", "far_library/__init__.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path / "target")
+    plugin = write(
+        "plugin.py", textwrap.dedent(PLUGIN).replace("from .near import A", "import far_library")
+    )
+    code = (registry := load_registry([plugin])).hashes[registry.method("mine")]
+    assert (list(code.files), code.libraries, code.reads()) == ([plugin], ("far_library 3",), set())
+    del sys.modules["far_library"]

@@ -47,6 +47,7 @@ def load_detector(
     place = scoring_device(choose_device(None if device is None else str(device)))
     objects: list[Any] = [each for each in given if each not in files]
     registry, _ = with_methods(load_registry(files), objects)
+    registry = registry.with_built_ins(manifest.code.built_in)
     require_plugins(manifest.code, registry)
     saved = SavedMethod.read(_verified(folder, manifest.weights), place)
     if (model is None) != (manifest.classifier is None or manifest.classifier.weights is None):

@@ -56,7 +56,7 @@ def choose_network(spec: Benchmark, train: Reader, base: Path) -> NetworkChoice:
     spatial, paths = len(train.native_shape()) > 1, _checkpoints(spec.checkpoint or [], base)
     name = (spec.backbone or train.kind.default_backbone).strip()
     name = name.lower() if is_own(name.lower()) else name
-    if paths and name in BUILT_IN:
+    if paths and name in BUILT_IN and is_own(name):
         raise BadInput(
             "With a checkpoint, name the network that it is for with --backbone: a timm network, "
             "or your own as file.py:name."

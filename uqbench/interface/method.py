@@ -138,7 +138,7 @@ class Method:
     scoring_options: ClassVar[tuple[str, ...]] = ()
     """Options that training sees at their defaults, so that changing one retrains nothing.
 
-    Needed only if `build` passes `self` on. Otherwise the engine sees which options it reads.
+    A change to any other option of a method that has its own `build` trains its network again.
     """
 
     saved_without: ClassVar[dict[str, Any]] = {}

@@ -20,6 +20,7 @@ from uqbench.plugins.saved import equip
 from uqbench.sources.source import Source
 from uqbench.statistics import conformal
 from uqbench.store.files import digest
+from uqbench.store.variants import current_key
 from uqbench.training import versions
 from uqbench.training.devices import scoring_device, synchronize
 from uqbench.training.inference import evaluating, joined_predictions, predict_split, query_of
@@ -32,9 +33,10 @@ def fit_identity(source: Source, configured: ConfiguredMethod, seed: int) -> str
     tuned = configured.grid or configured.trained.grid
     used = ["train", "validation", *(["validation_ood"] if tuned else [])]
     used += registry.method(configured.method).optional_splits
+    codes = [registry.hashes[registry.method(part.method)] for part in configured.parts]
     return digest(
         versions.SCORING,
-        [registry.hashes[registry.method(part.method)].key for part in configured.parts],
+        [current_key(code, source.cache) for code in codes],
         configured.model_dump_json(),
         {name: splits[name].digest for name in used if name in splits},
         seed,

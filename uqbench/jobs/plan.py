@@ -49,8 +49,7 @@ class Plan:
     def __init__(self, experiment: Experiment, device: torch.device, threads: int | None) -> None:
         self.experiment, self.device, self.threads = experiment, device, threads
         self.registry, self.cache = experiment.registry, experiment.cache
-        for code in self.registry.hashes.values() if self.registry.files else ():
-            code.require_current()
+        self.registry.require_current()
         self.benchmarks: dict[str, BenchmarkPlan] = {}
         self.problems: list[tuple[Problem, str]] = []
         """Each with its traceback, if it has one."""

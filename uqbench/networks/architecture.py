@@ -12,6 +12,8 @@ from uqbench.networks import own_files
 from uqbench.networks.adapters import as_backbone
 from uqbench.networks.built_in import BUILT_IN, Shape
 from uqbench.networks.published import CLASSIFIERS
+from uqbench.store.cache import Cache
+from uqbench.store.variants import current_key
 
 NAMES = (*BUILT_IN, *CLASSIFIERS)
 
@@ -22,10 +24,14 @@ def timm_models() -> ModuleType:
     return timm_models
 
 
+def replaced_networks() -> dict[str, str]:
+    """By the name of a built-in network, the file of the plugin that registered it with timm."""
+    names = [name for name in NAMES if "timm" in sys.modules and sys.modules["timm"].is_model(name)]
+    return {name: timm_models().defined_in(name) for name in names}
+
+
 def is_own(name: str) -> bool:
-    """A plugin that has registered a published classifier's name with timm keeps it."""
-    taken = name in CLASSIFIERS and "timm" in sys.modules and sys.modules["timm"].is_model(name)
-    return name in NAMES and not taken
+    return name in NAMES and name not in replaced_networks()
 
 
 class Architecture(BaseModel):
@@ -58,10 +64,10 @@ class Architecture(BaseModel):
         return CLASSIFIERS[self.name](self.shape[0], classes)
 
     def network(self, pretrained: bool = False) -> Backbone:
-        if self.name in BUILT_IN:
-            return BUILT_IN[self.name](self.shape)
         if self.from_timm:
             return timm_models().backbone(self.name, self.shape, pretrained)
+        if self.name in BUILT_IN:
+            return BUILT_IN[self.name](self.shape)
         return as_backbone(self.whole(self.classes), self.shape, self.name)
 
     def backbone(self, pretrained: bool = False) -> Backbone:
@@ -75,8 +81,8 @@ class Architecture(BaseModel):
         backbone.pretrained = self.pretrained
         return backbone
 
-    def code(self) -> str:
+    def code(self, cache: Cache) -> str:
         """What identifies the network's code, where that is not uqbench's own."""
         if self.file is not None:
-            return own_files.code_of(self.file).key
-        return timm_models().source(self.name) if self.from_timm else ""
+            return current_key(own_files.code_of(self.file), cache)
+        return timm_models().source(self.name, cache) if self.from_timm else ""

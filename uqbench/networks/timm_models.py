@@ -1,7 +1,9 @@
 """timm's networks as backbones, with their pretrained weights and preprocessing."""
 
+import inspect
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 import huggingface_hub.constants
@@ -14,8 +16,10 @@ from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput, DataUnavailable, unknown
 from uqbench.networks.built_in import BUILT_IN, Shape
 from uqbench.networks.published import CLASSIFIERS
+from uqbench.store.cache import Cache
 from uqbench.store.code import module_source
 from uqbench.store.files import offline
+from uqbench.store.variants import current_key
 
 USUAL_SIDE = 224
 _SLOW_SIDE = 380  # which has three times the pixels of the usual side
@@ -89,11 +93,16 @@ def has_weights(name: str) -> bool:
     return "." in name and any(own.get(key) for key in ("hf_hub_id", "url", "file"))
 
 
-def source(name: str) -> str:
+def source(name: str, cache: Cache) -> str:
     """What identifies the network's code: timm's version, and a plugin's source if it is one."""
     module = timm.models.model_entrypoint(name.partition(".")[0]).__module__
-    plugin = "" if module.startswith("timm.") else module_source(sys.modules[module]).key
+    own = module.startswith("timm.")
+    plugin = "" if own else current_key(module_source(sys.modules[module]), cache)
     return f"timm {timm.__version__} {plugin}"
+
+
+def defined_in(name: str) -> str:
+    return Path(inspect.getfile(timm.models.model_entrypoint(name))).name
 
 
 def create(name: str, shape: Shape, classes: int, pretrained: bool = False) -> nn.Module:

@@ -1,5 +1,6 @@
 """Finding methods and data sets: built-in files, entry points and files named by the user."""
 
+import copy
 import importlib
 import inspect
 import re
@@ -19,8 +20,10 @@ from uqbench.interface.method import NEEDS, Method
 from uqbench.interface.options import resolve_options
 from uqbench.interface.posthoc import PostHoc
 from uqbench.messages.errors import BadInput, unknown
+from uqbench.networks.architecture import replaced_networks
+from uqbench.store import watching
 from uqbench.store.code import CodeHash, module_source
-from uqbench.store.importing import import_file
+from uqbench.store.importing import as_on_disk, import_file, without_bytecode
 from uqbench.training.recipe import Recipe
 
 GROUPS = ("uqbench.methods", "uqbench.datasets")  # both packages and entry-point groups
@@ -52,15 +55,31 @@ class Registry:
         """The methods of `files`."""
         self.hashes: dict[type, CodeHash] = {}
         """Hashed at import, so that a later edit cannot be taken for the code that ran."""
+        self._modules: set[ModuleType] = set()
+        """Also those that define no class, such as one that only registers a network."""
         for group in GROUPS:
             for folder in importlib.import_module(group).__path__:
                 for file in sorted(Path(folder).glob("[!_.]*.py")):
                     self._add(file, partial(importlib.import_module, f"{group}.{file.stem}"))
+        self._built_in_methods = dict(self.methods)
         for group in GROUPS:
             for entry in metadata.entry_points(group=group):
                 self._add(_file_of(entry.module), entry.load)
         for file in files:
             self.from_files += self._add(file, partial(_import_named, file))
+        self.replaced |= replaced_networks()
+
+    def with_built_ins(self, names: Iterable[str]) -> "Registry":
+        """A copy in which these names mean the built-in methods, whatever has taken their place."""
+        wanted = {name.lower() for name in names} & self._built_in_methods.keys()
+        other = copy.copy(self)
+        other.methods = self.methods | {name: self._built_in_methods[name] for name in wanted}
+        other.replaced = {name: file for name, file in self.replaced.items() if name not in wanted}
+        return other
+
+    def require_current(self) -> None:
+        for module in self._modules:
+            module_source(module).require_current()
 
     def method(self, name: str) -> type[Method]:
         if found := self.methods.get(name.lower()):
@@ -82,25 +101,27 @@ class Registry:
         return unknown(kind, name, valid)
 
     def _add(self, file: Path, load: Callable[[], object]) -> list[str]:
-        # Bytecode is stamped to the second, so it could hide a quick edit that the hash saw.
-        wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        watching.watched.add(file.resolve())
         try:
-            found = _plugins_in(load())
+            with without_bytecode():
+                found = _plugins_in(loaded := load())
             for plugin in found:
                 check_plugin(plugin)
                 self.hashes[plugin] = module_source(sys.modules[plugin.__module__])
+                self._modules.add(sys.modules[plugin.__module__])
+            if isinstance(loaded, ModuleType) and loaded.__file__:
+                module_source(loaded)
+                self._modules.add(loaded)
         except (Exception, SystemExit) as error:
             reason = f"{type(error).__name__}: {error}"
-            self.broken.append(
+            self._set_aside(
                 BrokenPlugin(str(file), _names_in(file), reason, traceback.format_exc())
             )
             return []
-        finally:
-            sys.dont_write_bytecode = wrote_bytecode
         for plugin in found:
             table: dict = self.methods if issubclass(plugin, Method) else self.datasets
             other = table.setdefault(plugin.name.lower(), plugin)
-            if is_built_in(other) and not is_built_in(plugin):
+            if is_built_in(other) and not is_built_in(plugin) and _place(other) != _place(plugin):
                 self.replaced[plugin.name.lower()] = Path(inspect.getfile(plugin)).name
                 other = table[plugin.name.lower()] = plugin
             if _place(other) != _place(plugin):
@@ -109,6 +130,15 @@ class Registry:
                     "Rename one."
                 )
         return [plugin.name for plugin in found if issubclass(plugin, Method)]
+
+    def _set_aside(self, broken: BrokenPlugin) -> None:
+        """It still takes a built-in's place, or that one's results would pass for the user's."""
+        self.broken.append(broken)
+        tables: list[dict] = [self.methods, self.datasets]
+        for table in tables:
+            for name in table.keys() & broken.names:
+                if is_built_in(table[name]):
+                    del table[name]
 
 
 def is_built_in(plugin: type) -> bool:
@@ -181,7 +211,8 @@ def _names_in(file: Path) -> tuple[str, ...]:
 
 def _import_named(file: Path) -> ModuleType:
     """A file that the user asked for must not silently add nothing."""
-    module = import_file(file)
+    with as_on_disk(file):
+        module = import_file(file)
     if not _plugins_in(module):
         for value in vars(module).values():
             own = inspect.isclass(value) and value.__module__ == module.__name__

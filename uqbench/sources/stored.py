@@ -43,7 +43,7 @@ class StoredNetworks(Source):
             backbone = self.architecture.network(prepared.network.pretrained)
         self.width = backbone.width
         pretrained = dict(backbone.state_dict()) if prepared.network.pretrained else None
-        self._start = [self.architecture.code(), state_digest(pretrained)]
+        self._start = [self.architecture.code(cache), state_digest(pretrained)]
         self._splits: dict[tuple[str, torch.device], StoredSplit] = {}
 
     @cached_property
@@ -81,12 +81,20 @@ class StoredNetworks(Source):
         def outputs(subset: Subset) -> tuple[Outputs, float]:
             # Not the method's own copy, which it is free to change: others read this pass.
             builder = configured.trained.create(self.registry)
-            return self._pass(stored, subset, lambda: (model(builder), self.split(subset, device)))
+            # `forward` may read these, and they are no part of the network's key.
+            names = builder.scoring_options if "training" in builder.needs else ()
+            decided_by = stored | {name: builder.options[name] for name in names}
+            return self._pass(
+                decided_by, subset, lambda: (model(builder), self.split(subset, device))
+            )
 
         return Network(model, outputs, stored)
 
     def _pass(
-        self, weights: dict[str, str], subset: Subset, load: Callable[[], tuple[Model, StoredSplit]]
+        self,
+        decided_by: dict[str, Any],
+        subset: Subset,
+        load: Callable[[], tuple[Model, StoredSplit]],
     ) -> tuple[Outputs, float]:
         title = f"{self.prepared.name}: a pass over {len(subset)} inputs of {subset.name}"
 
@@ -101,6 +109,6 @@ class StoredNetworks(Source):
                 layouts = write_outputs(folder, batches, len(split))
             return {"title": title, "seconds": time.perf_counter() - started, **layouts}
 
-        key = digest(versions.SCORING, self.identity, weights, subset.digest)
+        key = digest(versions.PASSES, self.identity, decided_by, subset.digest)
         entry = self.cache.obtain("outputs", key, build)
         return read_outputs(entry), entry.info["seconds"]

@@ -10,13 +10,14 @@ from uqbench.experiment.prepared import Prepared
 from uqbench.inputs.subset import Subset
 from uqbench.interface.method import Method
 from uqbench.interface.model import Classifier, Model
-from uqbench.plugins.reach import reach_of
+from uqbench.plugins.reach import training_code
 from uqbench.sources.estimate import training_estimate
 from uqbench.sources.source import Network
 from uqbench.sources.stored import WEIGHTS, StoredNetworks
 from uqbench.store.cache import CHECKPOINT, Entry
 from uqbench.store.files import digest
 from uqbench.store.tensors import load_state, save_state
+from uqbench.store.variants import current_key
 from uqbench.training.loop import History, Trainer
 from uqbench.training.randomness import derive_seed, seed_everything
 
@@ -42,9 +43,9 @@ class Trained(StoredNetworks):
         own = None
         if "training" in method.needs:
             kind: type = type(method)
-            reach = reach_of(kind, self.registry.hashes[kind])
-            read = method.options if reach.attributes is None else reach.attributes
-            own = [method.name, reach.code, {k: v for k, v in method.options.items() if k in read}]
+            code = training_code(kind, self.registry.hashes[kind])
+            options = {k: v for k, v in method.options.items() if k not in method.scoring_options}
+            own = [method.name, current_key(code, self.cache), options]
         # Keys at their defaults are left out, so that a release can add one and retrain nothing.
         recipes = [configured.trained.full_recipe(self.recipe)]
         recipes += [self.recipe] if "classifier" in method.needs else []

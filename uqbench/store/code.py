@@ -1,11 +1,11 @@
 """Hashes of the code behind a result, so that editing the code reruns it."""
 
 import ast
+import re
 import sys
-import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib import metadata
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -13,9 +13,13 @@ from pathlib import Path
 from types import ModuleType
 
 from uqbench.messages.errors import BadInput
+from uqbench.store import watching
 from uqbench.store.files import digest
+from uqbench.store.watching import ENGINE, Read, as_imported, is_installed
 
-ENGINE = Path(__file__).resolve().parents[1]
+__all__ = ["ENGINE", "CodeHash", "follow_imports", "joined", "module_source"]
+
+_IMPORTS_BY_NAME = re.compile(rb"import_module|__import__|sys\.modules")
 
 
 @dataclass(frozen=True)
@@ -25,40 +29,85 @@ class CodeHash:
     libraries: tuple[str, ...]
     """The installed packages that they import, with versions."""
     files: dict[Path, bytes] = field(default_factory=dict, compare=False, repr=False)
-    """Those files, as they were when they were hashed."""
+    """Those files, as this process has imported them."""
 
     @property
     def key(self) -> str:
+        """For a key in the cache use `variants.current_key`, which adds what the code opens."""
         return digest(self.code, self.libraries)
+
+    @property
+    def file(self) -> Path:
+        return next(iter(self.files))
+
+    def running(self) -> set[Path]:
+        """Its files, and those that they turned out to import."""
+        found = set(self.files)
+        if self._imports_by_name:  # which Python does not report for a module that it has loaded
+            found |= {x for x in watching.local_modules() if x.is_relative_to(self.file.parent)}
+        while more := {new for file in found for new in watching.imports[file]} - found:
+            found |= more
+        return found
+
+    def reads(self) -> set[Read]:
+        """What it has imported and opened so far, besides that which `code` is a hash of."""
+        running = self.running()
+        found = {read for file in running for read in watching.reads[file]}
+        for file in filter(Path.exists, running - self.files.keys()):
+            found.add(Read(str(file), watching.content_of_text(as_imported(file))))
+        return {read for read in found if not self.covers(read)}
+
+    def covers(self, read: Read) -> bool:
+        text = self.files.get(Path(read.path).resolve())
+        return text is not None and watching.content_of_text(text) == read.content
 
     def require_current(self) -> None:
         """A process that lives on, such as a notebook's, would go on running the earlier code."""
-        for file, text in self.files.items():
-            if file.exists() and file.read_bytes().replace(b"\r\n", b"\n") != text:
-                raise BadInput(f"{file} has changed since Python imported it. Restart Python.")
+        changed = [x for x, text in self.files.items() if x.exists() and x.read_bytes() != text]
+        changed += [Path(x) for x, content in self.reads() if watching.content_of(x) != content]
+        if changed:
+            raise _changed(changed[0])
+
+    @cached_property
+    def _imports_by_name(self) -> bool:
+        return any(map(_IMPORTS_BY_NAME.search, self.files.values()))
 
 
+@cache  # a module runs once, so it is hashed once too
 def module_source(module: ModuleType) -> CodeHash:
-    """Follow the module's imports, those inside functions too, through all code that is local."""
     assert module.__file__ is not None
-    own_package = module.__name__.partition(".")[0]
     texts: dict[Path, bytes] = {}
+
+    def parse(file: Path) -> ast.Module:
+        if (text := as_imported(file)) is None:
+            raise _changed(file)
+        texts[file] = text
+        return _imports_alone(text if file.suffix == ".py" else b"")
+
+    _, libraries = follow_imports(Path(module.__file__).resolve(), parse)
+    watching.watched.update(texts)
+    # Line endings are left out, so that a Windows checkout gives the same hash.
+    code = digest([text.replace(b"\r\n", b"\n").hex() for text in texts.values()])
+    return CodeHash(code, libraries, texts)
+
+
+def follow_imports(
+    start: Path, parse: Callable[[Path], ast.Module]
+) -> tuple[dict[Path, ast.Module], tuple[str, ...]]:
+    """The local files that imports lead to, those inside functions too, and the libraries."""
+    trees: dict[Path, ast.Module] = {}
     libraries: set[str] = set()
-    waiting = [Path(module.__file__).resolve()]
+    waiting = [start]
     while waiting:
-        file = waiting.pop()
-        if file in texts:
+        if (file := waiting.pop()) in trees:
             continue
-        # Line endings are left out, so that a Windows checkout gives the same hash.
-        texts[file] = file.read_bytes().replace(b"\r\n", b"\n")
-        for top, files in _imports(file):
-            if top is None or not all(map(_installed, files)) or top == own_package:
+        trees[file] = parse(file)
+        for top, files in _imports(file, trees[file]):
+            if top is None or _is_in_package(start, top) or not all(map(is_installed, files)):
                 waiting += files
             else:
                 libraries.add(f"{top} {_version(top)}")
-    return CodeHash(
-        digest([text.hex() for text in texts.values()]), tuple(sorted(libraries)), texts
-    )
+    return trees, tuple(sorted(libraries))
 
 
 def joined(hashes: list[str]) -> str:
@@ -66,10 +115,14 @@ def joined(hashes: list[str]) -> str:
     return digest(*hashes) if hashes[1:] else hashes[0]
 
 
-@cache
-def _installed(file: Path) -> bool:
-    library = Path(sysconfig.get_path("stdlib")).resolve()
-    return file.is_relative_to(library) or bool({"site-packages", "dist-packages"} & {*file.parts})
+def _changed(file: Path) -> BadInput:
+    return BadInput(f"{file} has changed since Python imported it. Restart Python.")
+
+
+def _is_in_package(file: Path, top: str) -> bool:
+    """Whether an installed plugin is part of this package, which then counts as its own code."""
+    folders = getattr(sys.modules.get(top), "__dict__", {}).get("__path__", ())
+    return is_installed(file) and any(file.is_relative_to(Path(x).resolve()) for x in folders)
 
 
 @cache  # reading it takes milliseconds, and every plugin asks
@@ -85,11 +138,9 @@ def _distributions() -> dict[str, list[str]]:
     return dict(metadata.packages_distributions())
 
 
-def _imports(file: Path) -> Iterator[tuple[str | None, list[Path]]]:
+def _imports(file: Path, tree: ast.Module) -> Iterator[tuple[str | None, list[Path]]]:
     """Each import's top-level package (None for a sibling), and the files that it would run."""
-    if file.suffix != ".py":
-        return
-    for node in _import_statements(file.read_bytes()):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (found for alias in node.names for found in _absolute(alias.name))
         elif isinstance(node, ast.ImportFrom):
@@ -106,9 +157,9 @@ def _imports(file: Path) -> Iterator[tuple[str | None, list[Path]]]:
 
 
 @cache  # plugins share files, and each registry reads them all
-def _import_statements(text: bytes) -> list[ast.Import | ast.ImportFrom]:
+def _imports_alone(text: bytes) -> ast.Module:
     nodes = ast.walk(ast.parse(text))
-    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    return ast.Module([x for x in nodes if isinstance(x, ast.Import | ast.ImportFrom)], [])
 
 
 def _absolute(name: str) -> Iterator[tuple[str | None, list[Path]]]:

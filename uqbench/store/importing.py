@@ -8,18 +8,21 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+from weakref import WeakSet
 
+from uqbench.store import watching
 from uqbench.store.files import digest
 
 _FOLDER_PACKAGE = "_uqbench_plugins_"
 _plugin_folders: set[Path] = set()
+_imported_here: WeakSet[ModuleType] = WeakSet()
 
 
 @contextmanager
 def as_on_disk(file: Path) -> Iterator[None]:
     """Import the file's project afresh in this block, also where it is a package.
 
-    A notebook may have imported its modules before an edit, and their hash is of what is on disk.
+    A notebook may have imported its modules before an edit, or before their reading was watched.
     """
     root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
     roots = [root, *([Path.cwd()] if file.is_relative_to(Path.cwd()) else [])]
@@ -28,19 +31,22 @@ def as_on_disk(file: Path) -> Iterator[None]:
     def in_project(name: str, module: ModuleType) -> bool:
         path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
         top = name.partition(".")[0]
-        places = [
-            each / top for each in (file.parent, *roots) if not each.name.endswith("-packages")
-        ]
-        return top != "uqbench" and any(
-            path.with_suffix("").is_relative_to(x) for x in places if path.name
-        )
+        places = [each / top for each in (file.parent, *roots)] if path.name else []
+        inside = any(path.with_suffix("").is_relative_to(place) for place in places)
+        return inside and top != "uqbench" and not watching.is_installed(path.resolve())
 
-    earlier = {name: each for name, each in list(sys.modules.items()) if in_project(name, each)}
+    def project() -> dict[str, ModuleType]:
+        return {name: each for name, each in list(sys.modules.items()) if in_project(name, each)}
+
+    earlier = {name: each for name, each in project().items() if each not in _imported_here}
     for name in earlier:
         del sys.modules[name]
+    for gone in watching.imported.keys() - watching.local_modules():  # or whose import failed
+        del watching.imported[gone]
     try:
         yield
     finally:
+        _imported_here.update(project().values())
         sys.modules.update(earlier)
 
 
@@ -56,19 +62,27 @@ def import_file(file: Path) -> ModuleType:
     if name in sys.modules:
         return sys.modules[name]
     _refuse_ambiguous_siblings(file)
+    watching.watched.add(file.resolve())
     spec = spec_from_file_location(name, file)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = module_from_spec(spec)
-    # Bytecode is stamped to the second, so it could hide a quick edit that the hash saw.
-    wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        spec.loader.exec_module(module)
+        with without_bytecode():
+            spec.loader.exec_module(module)
     except BaseException:
         del sys.modules[name]
         raise
+    return module
+
+
+@contextmanager
+def without_bytecode() -> Iterator[None]:
+    """A plugin is always compiled from its source, so its bytecode would be litter."""
+    wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
     finally:
         sys.dont_write_bytecode = wrote_bytecode
-    return module
 
 
 def _refuse_ambiguous_siblings(file: Path) -> None:

@@ -1,0 +1,175 @@
+"""What the user's code has imported and opened in this process, as each file was at that moment.
+
+Python reports every file that it opens to an audit hook, which this module installs.
+"""
+
+import hashlib
+import linecache
+import os
+import sys
+import sysconfig
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.util import cache_from_source, source_from_cache
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+
+from uqbench.store.cache import stamp
+from uqbench.store.files import file_digest
+
+ENGINE = Path(__file__).resolve().parents[1]
+_NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), Path("/proc"), Path("/sys"))
+
+
+class Read(NamedTuple):
+    path: str
+    """As it was given, so a relative one follows the working directory."""
+    content: str
+    """A hash, or "" if there was no such file."""
+
+
+watched: set[Path] = set()
+"""The source files of plugins and networks. Other code may open what it likes."""
+reads: defaultdict[Path, set[Read]] = defaultdict(set)
+"""By watched file, what was opened while its code was running."""
+imports: defaultdict[Path, set[Path]] = defaultdict(set)
+"""Likewise, the source files that were imported."""
+imported: dict[Path, bytes | None] = {}
+"""The text that each local module was imported from. None if there have been several."""
+listeners: list[Callable[[set[Path], Read], None]] = []
+_written: set[str] = set()
+
+
+def as_imported(file: Path) -> bytes | None:
+    """The text that this process runs, or would run. None if that cannot be known."""
+    if file in imported:
+        return imported[file]
+    # It may have been imported before the hook was there.
+    edited = not is_installed(file) and file.stat().st_ctime > _earliest_import(file)
+    return None if edited and file in local_modules() else file.read_bytes()
+
+
+def local_modules() -> set[Path]:
+    modules = [each for name, each in list(sys.modules.items()) if not name.endswith("main__")]
+    names = (getattr(each, "__dict__", {}).get("__file__") for each in modules)
+    return {_resolved(name) for name in names if isinstance(name, str) and _is_local(name)}
+
+
+def content_of(path: str) -> str:
+    return _content(path, *stamp(Path(path))) if Path(path).is_file() else ""
+
+
+def content_of_text(text: bytes | None) -> str:
+    return "unknown" if text is None else hashlib.sha256(text).hexdigest()
+
+
+def is_installed(file: Path) -> bool:
+    """Whether it is part of Python or of a package, wherever an installer has put that."""
+    if {"site-packages", "dist-packages"} & {*file.parts}:
+        return True
+    if any(map(file.is_relative_to, _NOT_THE_USERS)):
+        return True
+    roots = (root for root in map(_resolved, sys.path) if root in file.parents)
+    return any(file.relative_to(root).parts[0] in _installed_in(root) for root in roots)
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    names = set()
+    for package in folder.glob("*.dist-info"):
+        names.add(package.name.partition("-")[0])
+        with suppress(OSError):
+            lines = (package / "RECORD").read_text("utf-8").splitlines()
+            names.update(line.partition(",")[0].partition("/")[0] for line in lines)
+    return names
+
+
+@cache
+def _content(path: str, *stamp: int) -> str:
+    try:
+        return file_digest(Path(path))
+    except OSError:
+        return ""
+
+
+@cache
+def _resolved(name: str) -> Path:
+    return Path(name).resolve()
+
+
+@cache
+def _is_engine(name: str) -> bool:
+    file = _resolved(name)
+    built_in = file.parent in (ENGINE / "methods", ENGINE / "datasets")
+    return not name.startswith("<") and file.is_relative_to(ENGINE) and not built_in
+
+
+@cache
+def _is_local(name: str) -> bool:
+    return "site-packages" not in name and not (_is_engine(name) or is_installed(_resolved(name)))
+
+
+def _earliest_import(file: Path) -> float:
+    """When this process started. Only Linux tells, so elsewhere the bytecode's age stands in."""
+    with suppress(OSError):
+        ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]) + 1
+        booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        return booted + ticks / os.sysconf("SC_CLK_TCK")
+    with suppress(OSError):
+        return Path(cache_from_source(str(file))).stat().st_mtime
+    return time.time()
+
+
+def _readers(frame: FrameType | None) -> set[Path]:
+    """The watched files whose code has led to this frame, since the engine last called any."""
+    found, outermost = set(), ""
+    while frame and not _is_engine(name := frame.f_code.co_filename):
+        loads_library = frame.f_code.co_name == "<module>" and not _is_local(name)
+        if _resolved(name) in watched:
+            found.add(_resolved(name))
+            outermost = frame.f_code.co_name
+        elif not found and (loads_library or name == linecache.__file__):
+            break  # what a library reads as it is imported, or the lines of a traceback
+        frame = frame.f_back
+    # What `Dataset.load` returns is hashed itself, and it may have opened a million images.
+    return set() if outermost == "load" and frame else found
+
+
+def _notice(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or isinstance(arguments[0], int):
+        return
+    path, flags = os.fsdecode(arguments[0]), arguments[2]
+    if path.endswith(".pyc"):
+        with suppress(ValueError):  # if it is no module's bytecode
+            _notice_import(source_from_cache(path), sys._getframe().f_back)
+    elif (readers := _readers(sys._getframe().f_back)) and _is_local(path):
+        if flags & (os.O_TRUNC | os.O_EXCL):
+            _written.add(path)  # what it then reads there follows from what else it has read
+        elif not (flags & os.O_WRONLY or path in _written or Path(path).is_dir()):
+            read = Read(path, content_of(path))
+            for reader in readers:
+                reads[reader].add(read)
+            for listener in listeners:
+                listener(readers, read)
+
+
+def _notice_import(source: str, frame: FrameType | None) -> None:
+    """Every import starts by trying the bytecode."""
+    if not (frame and "importlib" in frame.f_code.co_filename and _is_local(source)):
+        return
+    file, readers = _resolved(source), _readers(frame)
+    text = file.read_bytes()
+    imported[file] = text if imported.get(file, text) == text else None
+    for reader in readers:
+        imports[reader].add(file)
+        watched.add(file)
+    if file in watched:
+        # Bytecode goes by a time in seconds, so it can hide an edit. Python now opens the source.
+        raise OSError
+
+
+sys.addaudithook(_notice)
