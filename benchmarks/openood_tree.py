@@ -17,9 +17,9 @@ import numpy as np
 from PIL import Image
 
 from uqbench.experiment.registered import Registered
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
 from uqbench.interface.dataset import Data
-from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput
 from uqbench.plugins.registry import load_registry
 

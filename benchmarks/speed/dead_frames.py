@@ -26,7 +26,7 @@ from uqbench.experiment.registered import Registered
 from uqbench.inputs.images.conversion import conform
 from uqbench.inputs.images.dead_frames import FAILURES, as_image, grainy
 from uqbench.inputs.images.frames import frame_statistics, limits_of
-from uqbench.interface.preprocessing import Geometry
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.plugins.registry import load_registry
 
 TRAINING, DRAWS, MOST_IMAGES, FRAMES = 240, 20, 3000, 30

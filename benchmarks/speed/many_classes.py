@@ -16,9 +16,9 @@ from uqbench import Method, Task, metrics
 from uqbench.experiment.choosing import choose_recipe
 from uqbench.experiment.schema import Benchmark
 from uqbench.fast import prepare_process
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
 from uqbench.inputs.stored_split import StoredSplit
-from uqbench.interface.preprocessing import Geometry
 from uqbench.networks.architecture import Architecture
 from uqbench.plugins.registry import load_registry
 from uqbench.training.devices import describe_hardware

@@ -8,10 +8,10 @@ import torch
 
 from uqbench import Method, Model
 from uqbench.fast import convolution, fast_path, path, prepare_process
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.stored_split import StoredSplit
-from uqbench.interface.preprocessing import Geometry
 from uqbench.networks.architecture import Architecture
 from uqbench.plugins.registry import load_registry
 from uqbench.training.inference import forward, predict_split

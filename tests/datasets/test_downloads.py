@@ -23,8 +23,8 @@ from uqbench.datasets import _files
 
 from uqbench import BadInput, DataUnavailable
 from uqbench.experiment.registered import Registered
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
-from uqbench.interface.preprocessing import Geometry
 from uqbench.plugins.registry import load_registry
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (10, 28, 28), dtype=np.uint8)

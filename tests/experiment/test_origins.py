@@ -7,8 +7,8 @@ from uqbench.experiment.origins import Origins
 from uqbench.experiment.preparing import prepare
 from uqbench.experiment.registered import Registered
 from uqbench.experiment.schema import Benchmark
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
-from uqbench.interface.preprocessing import Geometry
 from uqbench.plugins.registry import load_registry
 
 GREY = Geometry(height=2, width=2, channels=1)

@@ -10,10 +10,10 @@ from uqbench.inputs.images import frames
 from uqbench.inputs.images.conversion import conform
 from uqbench.inputs.images.dead_frames import dead_frames, scene
 from uqbench.inputs.images.frames import frame_statistics, learn_limits
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
 from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
-from uqbench.interface.preprocessing import Geometry
 
 SQUARE = Geometry(height=48, width=48, channels=3)
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from uqbench.inputs.images import conversion
 from uqbench.inputs.images.conversion import UnreadableImage, conform, conform_arrays, read_image
-from uqbench.interface.preprocessing import Geometry
+from uqbench.inputs.images.geometry import Geometry
 
 
 def noise(*shape):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
 from uqbench.inputs.kinds import open_user_data
-from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput, DataUnavailable
 
 GREY = Geometry(height=2, width=2, channels=1)

@@ -7,10 +7,10 @@ from PIL import Image
 
 from uqbench.inputs import archives, catalogue
 from uqbench.inputs.images import conversion
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
 from uqbench.inputs.kinds import open_user_data
 from uqbench.inputs.rows.kind import Rows
-from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput
 
 GREY = Geometry(height=4, width=4, channels=1)

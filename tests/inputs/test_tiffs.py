@@ -9,8 +9,8 @@ from PIL import Image
 
 from uqbench.inputs.images import conversion
 from uqbench.inputs.images.conversion import UnreadableImage, conform, read_image
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.kinds import open_user_data
-from uqbench.interface.preprocessing import Geometry
 
 LEVELS = np.array([[0, 51, 102, 255]])
 WHITE_IS_ZERO, RGB = {262: 0}, {262: 2}

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from uqbench.interface.preprocessing import Geometry
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.messages.errors import BadInput, DataUnavailable
 from uqbench.networks import timm_models
 

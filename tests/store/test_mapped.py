@@ -8,10 +8,10 @@ from PIL import Image
 
 import uqbench
 from uqbench import BadInput, Outputs
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
 from uqbench.inputs.images.streamed import StreamedImages
 from uqbench.inputs.kinds import open_user_data
-from uqbench.interface.preprocessing import Geometry
 from uqbench.sources.passes import read_outputs, write_outputs
 from uqbench.store import mapped
 from uqbench.store.cache import Cache

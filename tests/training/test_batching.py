@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from uqbench.inputs.images.augmentation import augment, resized_crop
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
 from uqbench.inputs.rows.kind import Rows
 from uqbench.inputs.stored_split import StoredSplit
-from uqbench.interface.preprocessing import Geometry
 from uqbench.training.batching import Batches
 from uqbench.training.recipe import Recipe
 

@@ -7,9 +7,9 @@ from torch import nn
 from uqbench.methods.duq import DUQ
 
 from uqbench import Backbone, Classifier
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
 from uqbench.inputs.stored_split import StoredSplit
-from uqbench.interface.preprocessing import Geometry
 from uqbench.training import loop as training
 from uqbench.training.loop import Diverged, Trainer
 from uqbench.training.recipe import Recipe

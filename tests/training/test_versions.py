@@ -14,7 +14,7 @@ import torch
 from uqbench.experiment.configured import Labels
 from uqbench.experiment.preparing import prepare
 from uqbench.experiment.schema import Benchmark
-from uqbench.interface.preprocessing import Geometry
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.networks.built_in import BUILT_IN, IDENTITY
 from uqbench.plugins.registry import load_registry
 from uqbench.sources.opening import open_source

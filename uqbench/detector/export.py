@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ import torch
 from uqbench.detector.cached import fitted_in_cache, stale
 from uqbench.detector.detector import Detector
 from uqbench.detector.folder import built_in_code, earlier_files, write_detector
-from uqbench.detector.loading import rebuilt, require_plugins
+from uqbench.detector.loading import rebuilt, registry_for
 from uqbench.detector.manifest import GRAPH, Code, DetectorRecord, Manifest
 from uqbench.detector.trial import try_dead_frames
 from uqbench.inputs.images.frames import SMALLEST_SIDE, FrameLimits
@@ -147,8 +148,7 @@ def export(
     saved, encoder = fitted_in_cache(job, described, samples, origin)
     validation = held_out["uncertainty"].to_numpy()
     assert saved.architecture is not None
-    names = [each["name"] for each in saved.methods]
-    code = _code(names, described.methods[job.method].source, origin)
+    code = _code(saved.methods, described.methods[job.method].source, origin)
     limits = described.frame_limits if frame_check else None
     about = DetectorRecord(
         method=job.method,
@@ -170,8 +170,9 @@ def export(
 
     @cache
     def detector() -> Detector:
-        require_plugins(about.code, registry)
-        return rebuilt(about, saved, encoder, registry, torch.device("cpu"))
+        return rebuilt(
+            about, saved, encoder, registry_for(about.code, registry), torch.device("cpu")
+        )
 
     graph, difference = None, None
     if onnx:
@@ -265,8 +266,9 @@ def _provenance(record: RunRecord, job: ScoreRecord) -> Provenance:
     return record.provenance[0]
 
 
-def _code(names: list[str], source: str, origin: Provenance) -> Code:
-    built_in = built_in_code(names)
+def _code(methods: list[dict[str, Any]], source: str, origin: Provenance) -> Code:
+    names = [each["name"] for each in methods]
+    built_in = built_in_code([each["name"] for each in methods if not each.get("plugin")])
     plugins = [name for name in names if name not in built_in]
     # A released method's state gives the same scores for good. Any other edit may change them.
     releases = json.loads(RELEASED.read_bytes()).values()

@@ -11,7 +11,7 @@ from typing import Any
 
 from uqbench.detector.manifest import GRAPH, MANIFEST, DetectorRecord, Manifest, read_manifest
 from uqbench.messages.errors import BadInput
-from uqbench.plugins.registry import load_registry
+from uqbench.plugins.registry import is_built_in, load_registry
 from uqbench.plugins.saved import SavedMethod
 from uqbench.store.cache import Cache
 from uqbench.store.files import digest, file_digest, replacing, require_writable, write_bytes
@@ -51,9 +51,9 @@ def write_detector(
 
 def built_in_code(names: list[str]) -> dict[str, str]:
     """The hash of each of these methods that comes with uqbench."""
-    registry = load_registry()
-    own = {n for n, m in registry.methods.items() if m.__module__.startswith("uqbench.methods.")}
-    return {name: registry.code(name) for name in names if name.lower() in own}
+    registry = load_registry().with_built_ins(names)
+    kinds = {name: registry.methods.get(name.lower()) for name in names}
+    return {name: registry.code(name) for name, x in kinds.items() if x and is_built_in(x)}
 
 
 def earlier_files(out: Path) -> set[str]:

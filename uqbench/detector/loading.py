@@ -16,8 +16,8 @@ from uqbench.messages.errors import BadInput
 from uqbench.networks.given_modules import GivenModule
 from uqbench.networks.outputs_model import OutputsModel
 from uqbench.networks.own_files import code_of
-from uqbench.plugins.objects import with_methods
-from uqbench.plugins.registry import PluginUnusable, Registry, load_registry
+from uqbench.plugins.objects import YOURS, with_methods
+from uqbench.plugins.registry import PluginUnusable, Registry, is_built_in, load_registry
 from uqbench.plugins.saved import SavedMethod, equip
 from uqbench.store.code import joined
 from uqbench.store.files import file_digest
@@ -47,8 +47,7 @@ def load_detector(
     place = scoring_device(choose_device(None if device is None else str(device)))
     objects: list[Any] = [each for each in given if each not in files]
     registry, _ = with_methods(load_registry(files), objects)
-    registry = registry.with_built_ins(manifest.code.built_in)
-    require_plugins(manifest.code, registry)
+    registry = registry_for(manifest.code, registry)
     saved = SavedMethod.read(_verified(folder, manifest.weights), place)
     if (model is None) != (manifest.classifier is None or manifest.classifier.weights is None):
         raise BadInput(
@@ -129,10 +128,15 @@ def _verified(folder: Path, name: str) -> Path:
     raise BadInput(f"{path} is damaged: it does not match its hash. Copy or export it again.")
 
 
-def require_plugins(code: Code, registry: Registry) -> None:
-    hashes = dict(code.built_in)
+def registry_for(code: Code, registry: Registry) -> Registry:
+    """In which each name means what it meant to the detector, whoever has taken it since."""
+    registry, hashes = registry.with_built_ins(code.built_in), dict(code.built_in)
     for name in code.plugins:
+        if kind := registry.methods.get(name.lower() + YOURS):
+            registry.methods[name.lower()] = kind
         try:
+            if is_built_in(registry.method(name)):
+                raise BadInput(name)
             hashes[name] = registry.code(name)
         except PluginUnusable:
             raise
@@ -151,3 +155,4 @@ def require_plugins(code: Code, registry: Registry) -> None:
                 "was benchmarked, so the threshold may not hold. Use that version, or run and "
                 f'export again. If the edit changes no score, set "source" to null in {MANIFEST}.'
             )
+    return registry

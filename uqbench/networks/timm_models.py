@@ -11,8 +11,8 @@ import timm
 import torch
 from torch import nn
 
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.interface.model import Backbone
-from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput, DataUnavailable, unknown
 from uqbench.networks.built_in import BUILT_IN, Shape
 from uqbench.networks.published import CLASSIFIERS

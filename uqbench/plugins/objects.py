@@ -14,6 +14,8 @@ from uqbench.store.code import CodeHash
 from uqbench.store.files import digest
 
 MethodLike = str | Method | type[Method]
+YOURS = " (yours)"
+"""Follows the name of a class that is given beside a built-in method of that name."""
 
 
 def with_methods(
@@ -35,7 +37,7 @@ def with_methods(
             tables[label] = {"method": method.name, **(method.options if settled else {})}
         else:
             name = label.replace("@", " at ")
-            name += " (yours)" if name.lower() in registry.methods else ""
+            name += YOURS if name.lower() in registry.methods else ""
             kind = registry.methods[name.lower()] = _like(method, name)
             registry.hashes[kind] = CodeHash(_code(type(method)), ())
             tables[label] = {"method": name} | ({"tune": {}} if settled else {})

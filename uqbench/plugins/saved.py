@@ -10,9 +10,11 @@ import torch
 from uqbench.interface.method import Construction, Method
 from uqbench.interface.model import Model
 from uqbench.messages.errors import BadInput
+from uqbench.messages.progress import say
 from uqbench.networks.architecture import Architecture
 from uqbench.networks.own_files import file_part
-from uqbench.plugins.registry import Registry, load_registry
+from uqbench.plugins.objects import clash_warnings
+from uqbench.plugins.registry import Registry, is_built_in, load_registry
 from uqbench.store.tensors import load_state, save_state
 
 
@@ -37,7 +39,8 @@ def equip(
 
 
 def _described(method: Method) -> dict[str, Any]:
-    return {"name": method.name, "options": method.options}
+    own = {} if is_built_in(type(method)) else {"plugin": True}
+    return {"name": method.name, "options": method.options, **own}
 
 
 @dataclass(frozen=True)
@@ -98,4 +101,10 @@ class SavedMethod:
 
 
 def load_method(path: Path, plugins: Iterable[Path | str], device: torch.device | str) -> Method:
-    return SavedMethod.read(path, device).restore(load_registry(plugins), device)
+    saved, registry = SavedMethod.read(path, device), load_registry(plugins)
+    for each in saved.methods:
+        if each.get("plugin") and is_built_in(registry.method(each["name"])):
+            raise BadInput(f"{path} holds your own {each['name']}. Name its file with `plugins`.")
+        for warning in () if each.get("plugin") else clash_warnings(registry, [each["name"]]):
+            say(f"Warning: {warning}")
+    return saved.restore(registry, device)

@@ -10,8 +10,8 @@ from uqbench.inputs.archives import ArchiveReader
 from uqbench.inputs.decoded import Loaded
 from uqbench.inputs.images import levels
 from uqbench.inputs.images.conversion import UnreadableImage, conform_arrays, conform_pixels
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.pictures import SAMPLED_VALUES, Survey
-from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput
 
 

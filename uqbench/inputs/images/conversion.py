@@ -18,7 +18,7 @@ from PIL import ExifTags, Image, PngImagePlugin
 
 from uqbench.inputs.decoded import in_parallel, stored_images
 from uqbench.inputs.images import levels, tiffs
-from uqbench.interface.preprocessing import Geometry, ValueRange
+from uqbench.inputs.images.geometry import Geometry, ValueRange
 from uqbench.messages.errors import BadInput
 from uqbench.store.files import digest, file_digest
 

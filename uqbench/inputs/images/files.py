@@ -12,10 +12,10 @@ from PIL import Image
 from uqbench.inputs.catalogue import Catalogue, FileReader
 from uqbench.inputs.decoded import Loaded, in_parallel, stored_images
 from uqbench.inputs.images import conversion, levels, tiffs
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.pictures import SAMPLED_VALUES, Survey
 from uqbench.inputs.images.streamed import StreamedImages
 from uqbench.inputs.reader import Reading
-from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput
 from uqbench.store.cache import stamp
 from uqbench.store.files import digest

@@ -15,8 +15,8 @@ from pydantic import BaseModel, FiniteFloat, field_validator
 from torch import Tensor
 from torch.nn import functional
 
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.subset import Subset, read_rows
-from uqbench.interface.preprocessing import Geometry
 from uqbench.interface.split import inference_batch_size
 
 

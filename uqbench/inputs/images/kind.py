@@ -23,6 +23,7 @@ from uqbench.inputs.images.corruptions import CORRUPTIONS, corrupted
 from uqbench.inputs.images.dead_frames import dead_frames, scene
 from uqbench.inputs.images.files import ImageFiles, pixels_or_reason
 from uqbench.inputs.images.folders import open_folder
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.lists import open_list
 from uqbench.inputs.images.sheets import open_sheet
 from uqbench.inputs.images.sizing import choose_geometry
@@ -31,7 +32,6 @@ from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.sheets import CsvFile
 from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
-from uqbench.interface.preprocessing import Geometry
 from uqbench.messages.errors import BadInput
 
 STATISTICS_BYTES = 2**26

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uqbench.interface.preprocessing import ValueRange
+from uqbench.inputs.images.geometry import ValueRange
 from uqbench.messages.errors import BadInput
 
 BLANK_LEVELS = 4

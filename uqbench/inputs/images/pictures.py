@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from statistics import median
 
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.levels import Spread, lost_contrast
-from uqbench.interface.preprocessing import Geometry
 
 SAMPLED_VALUES = 64  # images, of those that are not 8-bit
 _LARGE_CUT = 0.45  # of the longer side. ImageNet's usual crop takes 34% from 4:3, and 42% from 3:2.

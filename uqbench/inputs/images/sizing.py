@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.kind import NetworkInputs
-from uqbench.interface.preprocessing import Geometry
 
 LARGEST_DEFAULT_SIDE = 64  # for the built-in networks, which are made for small images
 

@@ -11,7 +11,7 @@ from joblib import Parallel, delayed
 
 from uqbench.inputs.decoded import decoders
 from uqbench.inputs.images import conversion
-from uqbench.interface.preprocessing import Geometry
+from uqbench.inputs.images.geometry import Geometry
 from uqbench.messages.errors import BadInput
 
 _FEWEST_PER_PROCESS = 4

@@ -1,4 +1,4 @@
-"""From stored inputs to what a network takes."""
+"""The size and the colours to which a benchmark brings its images."""
 
 from typing import Any, Literal
 
