@@ -4,10 +4,8 @@ import zlib
 
 import numpy as np
 import pytest
-import tifffile
 from PIL import Image
 
-from uqbench.inputs.images import conversion
 from uqbench.inputs.images.conversion import UnreadableImage, conform, read_image
 from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.kinds import open_user_data
@@ -86,15 +84,15 @@ def bands(count, dtype="u1"):
         (tiff((LEVELS * 16_843_009).astype("u4")), r"from 0 to 4.29497e\+09.*--value-range"),
         (tiff((LEVELS - 128).astype("i1")), "from -128 to 127"),
         (tiff(np.array([[0, 1, np.nan, 0]], "f4")), "NaN"),
-        (tiff(LEVELS.astype("i8")), "1 band of 64-bit signed integers"),
+        (tiff(LEVELS / 255), "1 band of 64-bit floats"),
         (tiff(bands(3, "f4"), RGB), "3 bands of 32-bit floats"),
         (tiff(bands(4), RGB), "fourth band is not tagged as alpha"),
         (tiff(bands(4, "u2"), RGB), "fourth band is not tagged as alpha"),
         (tiff(bands(5)), "5 bands of 8-bit"),
         (tiff(bands(13, "u2")), "13 bands of 16-bit"),
         (tiff(bands(2), {338: 0}), "2 bands of 8-bit.*not tagged as RGB"),
-        (tiff(bands(4, "u2"), RGB | {284: 2}), "4 bands of 16-bit"),
-        (io.BytesIO(b"II*\0" + bytes(40)), "not an image"),
+        (tiff(bands(3, "u2"), RGB | {284: 2}), "band by band"),
+        (tiff((LEVELS / 255).astype("f4"), {259: 8}, ">"), "compressed big-endian"),
     ],
 )
 def test_what_would_be_misread_is_refused_for_its_reason(file, reason):
@@ -102,48 +100,10 @@ def test_what_would_be_misread_is_refused_for_its_reason(file, reason):
         read(file)
 
 
-def written(values, **options):
-    tifffile.imwrite(file := io.BytesIO(), values, **options)
-    return file
-
-
-BY_BAND = {"photometric": "rgb", "planarconfig": "separate"}
-BIG_ENDIAN_ZIP = tiff((LEVELS / 255).astype("f4"), {259: 8}, ">")
-
-
-@pytest.mark.parametrize(
-    "file",
-    [
-        tiff(LEVELS / 255),
-        tiff((LEVELS / 255).astype("f2")),
-        tiff(1 - LEVELS / 255, WHITE_IS_ZERO),
-        tiff(LEVELS.T[::-1] / 255, {274: 6}),
-        tiff((LEVELS * 257).astype("u4"), order=">"),
-        BIG_ENDIAN_ZIP,
-        written(np.moveaxis(bands(3, "u2") * 257, 2, 0), **BY_BAND),
-    ],
-)
-def test_layouts_that_pillow_lacks_or_garbles_are_read(file):
-    assert read(file).tolist() == bands(3).tolist()
-    assert not file.closed
-
-
-def test_an_image_that_pillow_has_opened_and_would_garble_is_refused():
-    with pytest.raises(UnreadableImage, match="Pass its path or bytes"):
-        conform(Image.open(BIG_ENDIAN_ZIP), Geometry(height=1, width=4, channels=1))
-
-
-def test_the_limit_on_pixels_holds_before_tifffile_decodes(monkeypatch):
-    monkeypatch.setattr(conversion, "MAX_PIXELS", 3)
-    with pytest.raises(UnreadableImage, match="limit"):
-        read(tiff(LEVELS / 255, packed=b"too short"))
-
-
 def test_an_array_of_five_bands_saved_as_pages_is_refused():
     Image.new("L", (5, 40)).save(file := io.BytesIO(), "TIFF", description='{"shape": [30, 40, 5]}')
-    for each in (file, written(np.zeros((30, 40, 5)))):
-        with pytest.raises(UnreadableImage, match="5 bands"):
-            read(each)
+    with pytest.raises(UnreadableImage, match="5 bands"):
+        read(file)
 
 
 def test_only_a_band_tagged_as_alpha_is_transparency():
@@ -160,12 +120,6 @@ def test_unread_bands_and_pages_are_named(tmp_path):
     first, second = sorted(open_user_data(tmp_path, labelled=False).survey().left_out)
     assert "a.tif with 5 bands, of which only the first 3" in first
     assert "b.tif with several pages" in second
-
-
-def test_unread_pages_are_named_in_a_layout_that_pillow_lacks(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", np.zeros((2, 8, 8)))
-    (warning,) = open_user_data(tmp_path, labelled=False).survey().left_out
-    assert "a.tif with several pages" in warning
 
 
 def test_sixteen_bit_colour_is_read_but_takes_no_range():

@@ -6,14 +6,13 @@ import math
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-import tifffile
 from PIL import ExifTags, Image, PngImagePlugin
 
 from uqbench.inputs.decoded import in_parallel, stored_images
@@ -71,13 +70,7 @@ def opened(file: Path | IO[bytes]) -> Iterator[Image.Image]:
         if size == 0:
             raise UnreadableImage("the file is empty")
         Image.init()
-        formats = [name for name in FORMATS if name in Image.OPEN]
-        with ExitStack() as stack:
-            image: Image.Image | None = None
-            with suppress(Image.UnidentifiedImageError):
-                image = stack.enter_context(Image.open(file, formats=formats))
-            if image is None or tiffs.is_garbled(image):
-                image = tiffs.rewritten(file, MAX_PIXELS)
+        with Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN]) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImage(too_large)
             yield image
@@ -86,7 +79,10 @@ def opened(file: Path | IO[bytes]) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise UnreadableImage(too_large) from error
     except Image.UnidentifiedImageError as error:
-        raise UnreadableImage(f"not an image in a known format ({', '.join(FORMATS)})") from error
+        with file.open("rb") if isinstance(file, Path) else nullcontext(file) as content:
+            reason = tiffs.why_unopened(content)
+        unknown = f"not an image in a known format ({', '.join(FORMATS)})"
+        raise UnreadableImage(reason or unknown) from error
     except Exception as error:  # Decoders raise many kinds on damaged files.
         raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
 
@@ -245,6 +241,4 @@ def conform_arrays(parts: list[np.ndarray], geometry: Geometry) -> np.ndarray:
 def conversion_digest() -> str:
     """Changes whenever `conform` might give other pixels."""
     code = (__file__, levels.__file__, tiffs.__file__)
-    return digest(
-        [file_digest(Path(file)) for file in code], Image.__version__, tifffile.__version__
-    )
+    return digest([file_digest(Path(file)) for file in code], Image.__version__)

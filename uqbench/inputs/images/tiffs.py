@@ -1,25 +1,18 @@
-"""What a TIFF's tags say about its pixels, where Pillow alone would misread them or give up.
-
-Pillow decodes all that it can, since tifffile alone has no codec for LZW, JPEG or 12 bits.
-"""
+"""What a TIFF's tags say about its pixels, where Pillow alone would misread them or give up."""
 
 import io
 import re
 import struct
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import tifffile
 from PIL import Image, TiffImagePlugin
 from PIL.ExifTags import Base
 
 Tags = Mapping[int, Any]
 
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _CMYK = 0, 1, 2, 5
-_COLOURS = {_WHITE_IS_ZERO: 1, _BLACK_IS_ZERO: 1, _RGB: 3, _CMYK: 4}
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
 _KINDS = {_UNSIGNED: "unsigned integers", _SIGNED: "signed integers", _FLOAT: "floats"}
 _BAND_BY_BAND = 2
@@ -60,8 +53,13 @@ def is_negative(tags: Tags) -> bool:
 def stored_values(image: Image.Image) -> np.ndarray:
     """A grey image's numbers. Pillow always takes 8 bits as unsigned, and 32 as signed."""
     values, tags = np.asarray(image), tags_of(image)
-    types = {(8, True): np.int8, (32, False): np.uint32} if image.mode != "F" else {}
-    return values.view(types.get((bits(tags), is_signed(tags)), values.dtype))
+    if (bits(tags), is_signed(tags)) == (8, True):
+        return values.view(np.int8)
+    return values.view(np.uint32) if bits(tags) == 32 and _is_unsigned(tags) else values
+
+
+def _is_unsigned(tags: Tags) -> bool:
+    return _first(tags, Base.SampleFormat, _UNSIGNED) == _UNSIGNED
 
 
 def _layout(tags: Tags) -> str:
@@ -73,18 +71,6 @@ def _untagged_bands(tags: Tags) -> bool:
     """Several bands, of which the tags make neither a colour nor an alpha."""
     grey = tags.get(Base.PhotometricInterpretation) in (_WHITE_IS_ZERO, _BLACK_IS_ZERO)
     return grey and bands(tags) > 1 + bool(_first(tags, Base.ExtraSamples, 0))
-
-
-def is_garbled(image: Image.Image) -> bool:
-    """Whether Pillow would mix up the bands or bytes of a sound picture."""
-    tags = tags_of(image)
-    compressed = tags.get(Base.Compression, 1) != 1
-    big_endian = getattr(tags, "prefix", None) == b"MM"
-    if tags.get(Base.PlanarConfiguration) == _BAND_BY_BAND:
-        decodable = compressed or bits(tags) <= 8 or (bits(tags) == 32 and not big_endian)
-        if not decodable or (_first(tags, Base.ExtraSamples, 0) and bands(tags) != 4):
-            return True
-    return image.mode in ("I", "F") and compressed and big_endian
 
 
 def why_misread(image: Image.Image) -> str | None:
@@ -101,8 +87,18 @@ def why_misread(image: Image.Image) -> str | None:
         and int(shape[3]) <= _MOST_BANDS < min(map(int, shape.groups()[:2]))
     ):
         return f"it is a TIFF of an array with {shape[3]} bands. {_PICK_BANDS}"
-    if is_garbled(image):
-        return f"Pillow misreads this TIFF with {_layout(tags)}. Pass its path or bytes instead"
+    compressed = tags.get(Base.Compression, 1) != 1
+    big_endian = getattr(tags, "prefix", None) == b"MM"
+    if tags.get(Base.PlanarConfiguration) == _BAND_BY_BAND:
+        decodable = compressed or bits(tags) <= 8 or (bits(tags) == 32 and not big_endian)
+        alpha = _first(tags, Base.ExtraSamples, 0)
+        if not decodable or (alpha and bands(tags) != 4):
+            return (
+                f"it is a TIFF with {_layout(tags)}, stored band by band. Save it with the planar "
+                "configuration 'contiguous'"
+            )
+    if image.mode in ("I", "F") and compressed and big_endian:
+        return f"it is a compressed big-endian TIFF with {_layout(tags)}. Save it as little-endian"
     untagged = tags.get(Base.PhotometricInterpretation) == _RGB and Base.ExtraSamples not in tags
     if image.mode == "RGBA" and untagged and np.asarray(image)[..., 3].min() < 255:
         return (
@@ -112,37 +108,22 @@ def why_misread(image: Image.Image) -> str | None:
     return None
 
 
-def rewritten(file: Path | IO[bytes], most_pixels: int) -> Image.Image:
-    """The first page as tifffile decodes it, in the plain layout that Pillow reads best."""
-    with ExitStack() as stack:
-        try:
-            tiff = stack.enter_context(tifffile.TiffFile(file, name="image", offset=0))
-            page = tiff.pages.first
-        except (tifffile.TiffFileError, IndexError, struct.error) as error:
-            raise Image.UnidentifiedImageError from error
-        if page.size > most_pixels * page.samplesperpixel:
-            raise Image.DecompressionBombError
-        tags: Tags = {tag.code: tag.value for tag in page.tags}
-        extra = page.extrasamples
-        colours = _COLOURS.get(_first(tags, Base.PhotometricInterpretation, -1))
-        picture = len(extra) <= 1 and bands(tags) - len(extra) == colours and page.imagedepth == 1
-        if picture and bits(tags) in ((8, 16, 32, 64) if bands(tags) == 1 else (8, 16)):
-            values = np.moveaxis(page.asarray(), 0, -1 if page.axes[0] == "S" else 0)
-            tifffile.imwrite(
-                plain := io.BytesIO(),
-                values.astype("f4") if values.dtype.kind == "f" else values,
-                byteorder="<",
-                photometric=page.photometric,
-                extrasamples=extra or None,
-                description=page.description.encode(),
-                metadata=None,
-                extratags=[(Base.Orientation, "H", 1, _first(tags, Base.Orientation, 1), True)],
-            )
-            with suppress(Image.UnidentifiedImageError):
-                image = Image.open(plain, formats=["TIFF"])
-                image.is_animated = tiff.pages.is_multipage  # type: ignore[attr-defined]
-                return image
-    raise ValueError(
-        f"it is a TIFF with {_layout(tags)}, in a layout that cannot be read. Save one band "
-        "as uint8, uint16 or float32, or three as RGB in uint8, or put the images in an npz"
-    )
+def why_unopened(file: IO[bytes]) -> str | None:
+    """What a TIFF that Pillow cannot open holds. None if it is no TIFF, or is damaged."""
+    try:
+        file.seek(0)
+        header = file.read(8)
+        header += file.read(8) if b"+" in header[2:4] else b""  # BigTIFF
+        tags = TiffImagePlugin.ImageFileDirectory_v2(header)
+        if (start := tags.next) >= file.seek(0, io.SEEK_END):
+            return None
+        file.seek(start)
+        tags.load(file)
+        if Base.BitsPerSample not in tags:
+            return None
+        return (
+            f"it is a TIFF with {_layout(tags)}, in a layout that cannot be read. Save one band "
+            "as uint8, uint16 or float32, or three as RGB in uint8, or put the images in an npz"
+        )
+    except (SyntaxError, ValueError, TypeError, OSError, struct.error):
+        return None
