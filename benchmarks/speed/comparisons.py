@@ -74,7 +74,7 @@ def thousand_classes(size: Size) -> Comparison:
     targets = {"spherical-duq": 2}
     sides = [
         Side(label, partial(many_classes.step, label, size.batch), targets.get(label))
-        for label in many_classes.CONTENDERS
+        for label in many_classes.METHODS
     ]
     return Comparison(f"A step on 1,000 classes, {many_classes.NETWORK}", sides, rounds=9)
 

@@ -31,7 +31,7 @@ from .workloads import CPU, steps_of
 
 CLASSES, NETWORK, SIZE, TILE = 1000, "small-resnet", 32, 4
 DEVIATION = (0.25,) * 3
-CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
+METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "softmax": ("softmax", {}),
     "duq": ("duq", {}),
     "spherical-duq": ("spherical-duq", {}),
@@ -55,7 +55,7 @@ def images(count: int, seed: int, tiles_seed: int = 0) -> StoredSplit:
 def untrained(label: str, train: StoredSplit, recipe: Recipe) -> tuple[Method, Trainer]:
     prepare_process()
     torch.manual_seed(0)
-    name, options = CONTENDERS[label]
+    name, options = METHODS[label]
     method = load_registry().method(name)(**options)
     backbone = Architecture(name=NETWORK, shape=train.shape, classes=CLASSES).backbone()
     method.models = [method.build(backbone, CLASSES)]
@@ -93,7 +93,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=2)
     arguments = parser.parse_args()
     print("| Method | Accuracy | AUROC |\n|---|--:|--:|")
-    for label in CONTENDERS:
+    for label in METHODS:
         accuracy, auroc = quality(label, arguments.per_class, arguments.epochs)
         print(f"| {label} | {accuracy:.3f} | {auroc:.3f} |", flush=True)
     print(f"\n{describe_hardware(CPU)}")

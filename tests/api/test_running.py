@@ -242,7 +242,7 @@ def test_bad_input_is_named(flags, message):
 
 
 def test_every_flag_of_the_command_is_a_keyword():
-    from uqbench.cli.running import signature
+    from uqbench.cli.running import flags
 
-    unset = dict.fromkeys(signature().parameters)
+    unset = dict.fromkeys(flags())
     assert uqbench.run(**unset | {"train": "five.npz", "dry_run": True}) is None

@@ -18,7 +18,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from uqbench.drawing.sheet import PanelSize, Sheet
-from uqbench.messages.validation import Flag, Settings
+from uqbench.messages.flags import Flag
+from uqbench.messages.validation import Settings
 from uqbench.questions.question import (
     JOB, LOSSES, Asked, Chart, Measure, Question, Step, StoredTable,
 )

@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from uqbench.experiment.flags import FLAGS, command, from_here, parse_flags, spelt
+from uqbench.experiment.flags import FLAGS, command, from_here, parse_flags
 from uqbench.experiment.schema import Benchmark, Suite, built_in_suites, find_suite, read_suite
 from uqbench.messages.errors import BadInput
+from uqbench.messages.flags import spelt
 
 if TYPE_CHECKING:
     from uqbench.report.notebook import ReportedRun

@@ -14,14 +14,21 @@ from typer.core import TyperGroup
 from uqbench.cli import authoring, caching, detectors, listing, reports, running
 from uqbench.messages.errors import BadInput
 
+_DECLARED: dict[str, Any] = {
+    "run": (running.run, running.flags),
+    "report": (reports.report, reports.table_flags),
+}
+"""Commands whose flags take a second to import, so that only they wait for them."""
+
 
 class _Commands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        """The flags of `run` take a second to import, so only that command waits for them."""
-        if args[:1] == ["run"]:
-            alone = typer.Typer(add_completion=False)
-            _register("run", running.run, alone, running.signature())
-            self.commands["run"] = typer.main.get_command(alone)
+        if (name := args[0]) in _DECLARED:
+            from uqbench.cli.flags import signature
+
+            (command, flags), alone = _DECLARED[name], typer.Typer(add_completion=False)
+            _register(name, command, alone, signature(command, flags()))
+            self.commands[name] = typer.main.get_command(alone)
         return super().resolve_command(ctx, args)
 
 
@@ -54,7 +61,7 @@ def _register(
 
 
 _register("run", running.run, flags=Signature())
-_register("report", reports.report)
+_register("report", reports.report, flags=Signature())
 _register("list", listing.list_everything)
 _register("new", authoring.new)
 _register("check", authoring.check)

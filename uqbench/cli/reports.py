@@ -2,18 +2,26 @@
 
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from uqbench.cli import paper
 from uqbench.messages.errors import BadInput
 
 if TYPE_CHECKING:
     from uqbench.runs.run import Run
 
-MERGED = Path("reports/merged")
+MERGED, PAPER = Path("reports/merged"), "paper/table"
+_paper = partial(typer.Option, rich_help_panel="A table for a paper")
+
+
+def table_flags() -> dict[str, Any]:
+    from uqbench.messages.flags import flags_of
+    from uqbench.report.paper import TableOptions
+
+    return flags_of(TableOptions.model_fields)
 
 
 def report(
@@ -29,28 +37,40 @@ def report(
             f"folder, and several in {MERGED}.",
         ),
     ] = None,
-    table: paper.TableFile = None,
-    layout: paper.Layout = None,
-    benchmarks: paper.Benchmarks = None,
-    methods: paper.Methods = None,
-    metrics: paper.Metrics = None,
-    sets: paper.Sets = None,
-    names: paper.Renames = None,
-    percent: paper.Percent = False,
-    decimals: paper.Decimals = None,
-    spread: paper.Spread = None,
+    table: Annotated[
+        Path | None,
+        _paper(
+            metavar="FILE",
+            help="The .tex, .md or .csv file to write the table to. With only other flags of this "
+            f"group, all three go to {PAPER} in the run's folder.",
+        ),
+    ] = None,
+    name: Annotated[
+        list[str] | None,
+        _paper(
+            metavar="OLD=NEW",
+            help="What to call a method, set, metric or benchmark, as in knn=KNN. May be repeated.",
+        ),
+    ] = None,
+    **declared: Any,
 ) -> None:
     """Write a run's report again, merge several runs into one report, or make a paper's table.
 
     It needs no data or model. Runs can be merged if they were tested on the same inputs.
     """
-    flags = {key: value for key, value in locals().items() if key not in ("runs", "out", "table")}
-    options = paper.table_options(flags)
-    from uqbench.report.paper import paper_table, require_format
+    from uqbench.cli.flags import joined
+    from uqbench.messages.flags import given_keys
+    from uqbench.report.paper import FORMATS, paper_table, require_format
     from uqbench.runs.folder import claim, load_run, read_record
     from uqbench.runs.layout import is_own_name
     from uqbench.runs.merging import merge
 
+    options = given_keys(table_flags(), joined(table_flags(), declared))
+    for pair in name or ():
+        old, equals, new = pair.partition("=")
+        if not equals:
+            raise BadInput(f"--name takes OLD=NEW, such as knn=KNN, not {pair!r}.")
+        options.setdefault("names", {})[old.strip()] = new.strip()
     distinct = {folder.expanduser().resolve(): folder.expanduser() for folder in runs}
     folders = list(distinct.values())
     out = out.expanduser() if out else MERGED if folders[1:] else folders[0]
@@ -72,7 +92,10 @@ def report(
         with claim(out):
             _publish(run, out)
     if made:
-        paper.write_table(made, table, out)
+        files = [table] if table else [out / f"{PAPER}{suffix}" for suffix in FORMATS]
+        for each in files:
+            made.save(each)
+        typer.echo(f"{made.markdown()}\nTable: {', '.join(map(str, files))}")
 
 
 def inputs(

@@ -1,18 +1,15 @@
 """The flags of `uqbench run`: a benchmark's keys, and those here. `uqbench.run` takes the same."""
 
 import glob
-import os
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt
 
 from uqbench.experiment.schema import Benchmark, Seeds
-from uqbench.messages.errors import BadInput, unknown
-from uqbench.messages.validation import Flag, Names, Settings
+from uqbench.messages.flags import Flag, flags_of, given_keys, spelt
+from uqbench.messages.validation import Names, Settings
 
 _PLACE = "Where it runs"
 _WHAT, _WHERE = Flag("Options"), Flag(_PLACE, recorded=False)
@@ -55,76 +52,16 @@ class RunFlags(Settings):
     """The largest number of Slurm jobs that may run at once."""
 
 
-class Declared(NamedTuple):
-    """One flag."""
-
-    key: str
-    help: str
-    about: Flag
-    types: frozenset[Any]
-    """All that its annotation is made of, such as `list` and `float`."""
+_KEYS = sorted(Benchmark.model_fields.items(), key=lambda x: x[0] not in Benchmark.__annotations__)
+FLAGS = flags_of(dict(_KEYS) | RunFlags.model_fields)
 
 
-def _types(annotation: Any) -> Iterator[Any]:
-    yield get_origin(annotation) or annotation
-    for part in get_args(annotation)[: 1 if get_origin(annotation) is Annotated else None]:
-        yield from _types(part)
-
-
-def _declared() -> Iterator[tuple[str, Declared]]:
-    fields = {**Benchmark.model_fields, **RunFlags.model_fields}
-    for key in sorted(fields, key=lambda key: key not in Benchmark.__annotations__):
-        field = fields[key]
-        about, types = Flag.of(field), frozenset(_types(field.annotation))
-        text = " ".join((field.description or "").split())
-        if about.some:
-            yield about.some, Declared(key, f"As --{key}, for these alone.", about, types - {bool})
-            types = frozenset([bool])
-        if dict not in types and key != "references":
-            yield key, Declared(key, text, about, types)
-
-
-FLAGS = dict(_declared())
-
-
-def spelt(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def parse_flags(flags: dict[str, Any]) -> tuple[dict[str, Any], RunFlags]:
+def parse_flags(values: dict[str, Any]) -> tuple[dict[str, Any], RunFlags]:
     """The benchmark's keys that were given, and the other flags."""
-    given: dict[str, Any] = {}
-    for name, value in flags.items():
-        if name not in FLAGS:
-            raise unknown("argument", name, FLAGS)
-        if value is not None and value is not False:
-            flag = FLAGS[name]
-            everything = bool in flag.types and value in (True, "all")
-            parsed = everything or _parsed(name, FLAGS[flag.about.some or name], value)
-            given[flag.key] = given.get(flag.key, parsed) if everything else parsed
+    device = values.get("device") and str(values["device"])  # which may be PyTorch's object
+    given = given_keys(FLAGS, values | {"device": device})
     own = {key: given.pop(key) for key in RunFlags.model_fields if key in given}
     return given, RunFlags.parse(own, "The flags")
-
-
-def _parsed(name: str, flag: Declared, value: Any) -> Any:
-    many = isinstance(value, Sequence) and not isinstance(value, str)
-    items = list(value) if many else [value]
-    if flag.about.commas and isinstance(value, str):
-        items = [part.strip() for part in value.split(",") if part.strip()]
-    if not all(isinstance(x, str | int | float | os.PathLike) for x in items) and name != "device":
-        raise BadInput(f"`{name}` takes names or numbers. uqbench.compare takes objects.")
-    numeric = flag.types & {int, float}
-    items = [_number(name, each) if numeric else str(each) for each in items]
-    return items if many or list in flag.types else items[0]
-
-
-def _number(name: str, item: Any) -> Any:
-    for kind in (int, float) if isinstance(item, str) else ():
-        with suppress(ValueError):
-            return kind(item)
-    if isinstance(item, str):
-        raise BadInput(f"{spelt(name)} takes numbers, not {item!r}.")
-    return item
 
 
 def from_here(keys: dict[str, Any]) -> dict[str, Any]:

@@ -21,9 +21,9 @@ from pydantic import (
 
 from uqbench.experiment.references import Reference
 from uqbench.messages.errors import BadInput, unknown
+from uqbench.messages.flags import Flag
 from uqbench.messages.validation import (
     AnyCase,
-    Flag,
     Names,
     Settings,
     canonical_key,

@@ -45,7 +45,7 @@ class Catalogue:
 
 
 class UnreadableInputs(BadInput):
-    """Lists every input of a source that cannot be read."""
+    """Lists every input of a set that cannot be read."""
 
 
 class FileReader(Reader):

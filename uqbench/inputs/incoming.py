@@ -55,16 +55,16 @@ class Incoming:
     def _from_paths(self, paths: list[Path]) -> Iterator[Named]:
         # All are opened first, so that a fault in the last does not wait for the others' scores.
         streams: list[Iterator[Named]] = []
-        for are_sources, run in groupby(paths, _holds_many):
+        for are_many, run in groupby(paths, _holds_many):
             group = list(run)
-            streams += map(self._from_source, group) if are_sources else [self._from_files(group)]
+            streams += map(self._from_reader, group) if are_many else [self._from_files(group)]
         return chain.from_iterable(streams)
 
     def _from_files(self, files: list[Path]) -> Iterator[Named]:
         names = (printable(str(file)) for file in files)
         return zip(names, self.kind.from_files(files), strict=True)
 
-    def _from_source(self, path: Path) -> Iterator[Named]:
+    def _from_reader(self, path: Path) -> Iterator[Named]:
         shape = self.kind.shape
         width = None if shape[1:] else shape[0]
         reader = open_user_data(

@@ -31,7 +31,7 @@ class Data:
     hashes: np.ndarray | None = None
     """The SHA-256 of each input, as uint8 (N, 32), for the same loaders."""
 
-    def check(self, source: str) -> None:
+    def check(self, where: str) -> None:
         """Refuse arrays that are not what the fields say."""
         inputs, labels = self.inputs, self.labels
         images = inputs.dtype == np.uint8 and (
@@ -40,26 +40,26 @@ class Data:
         features = inputs.dtype.kind == "f" and inputs.ndim == 2
         if not (images or features):
             raise BadInput(
-                f"{source} holds {inputs.dtype} inputs of shape {inputs.shape}. Expected uint8 "
+                f"{where} holds {inputs.dtype} inputs of shape {inputs.shape}. Expected uint8 "
                 "images (N, H, W) or (N, H, W, 3), or float features (N, D)."
             )
         if inputs.size == 0:
-            raise BadInput(f"{source} is empty.")
+            raise BadInput(f"{where} is empty.")
         if features and not (valid := finite_rows(inputs)).all():
-            raise BadInput(f"{source} has a NaN or infinite feature in row {np.argmin(valid)}.")
+            raise BadInput(f"{where} has a NaN or infinite feature in row {np.argmin(valid)}.")
         for name in ("labels", "ids", "groups"):
             values = getattr(self, name)
             if values is not None and len(values) != len(inputs):
-                raise BadInput(f"{source} has {len(inputs)} inputs but {len(values)} {name}.")
+                raise BadInput(f"{where} has {len(inputs)} inputs but {len(values)} {name}.")
         if self.ids is not None and len(set(self.ids)) != len(self.ids):
-            raise BadInput(f"{source} gives two inputs the same id.")
+            raise BadInput(f"{where} gives two inputs the same id.")
         if labels is None:
             return
         if labels.ndim != 1 or labels.dtype.kind not in "iu" or labels.min() < 0:
-            raise BadInput(f"{source} needs one label per input, a whole number from 0 up.")
+            raise BadInput(f"{where} needs one label per input, a whole number from 0 up.")
         if self.class_names is not None and labels.max() >= len(self.class_names):
             raise BadInput(
-                f"{source} has the label {labels.max()} but only {len(self.class_names)} classes."
+                f"{where} has the label {labels.max()} but only {len(self.class_names)} classes."
             )
 
     def inputs_digest(self) -> str:

@@ -37,7 +37,7 @@ class Collected:
 
 
 def collect(prepared: Prepared, scored: list[tuple[MethodJobs, list[Entry]]]) -> Collected:
-    """Each jobs_of comes with the entries that its scoring job made."""
+    """Each method and seed comes with the entries that its scoring job made."""
     collected, tested = Collected(), prepared.tested
     tables, test = collected.tables, tested[0].subset
     inputs = pd.concat(map(_inputs, tested), ignore_index=True)
@@ -49,12 +49,12 @@ def collect(prepared: Prepared, scored: list[tuple[MethodJobs, list[Entry]]]) ->
     rows: dict[str, list[tuple]] = defaultdict(list)
     blocks: dict[str, list[tuple[tuple, Mapping[str, Any]]]] = defaultdict(list)
 
-    for jobs_of, (fit, *entries) in scored:
-        job = (prepared.name, jobs_of.label, jobs_of.scoring.seed)
+    for own_jobs, (fit, *entries) in scored:
+        job = (prepared.name, own_jobs.label, own_jobs.scoring.seed)
         named = dict(zip(("benchmark", "method", "seed"), job, strict=True))
         collected.scores.append(ScoreRecord.model_validate({**named, "key": fit.folder.name}))
         collected.hardware |= {entry.info["hardware"] for entry in entries}
-        parts = dict(zip(jobs_of.scoring.parts, entries, strict=True))
+        parts = dict(zip(own_jobs.scoring.parts, entries, strict=True))
         sets = [load_state(parts[each.subset.digest].folder / SCORES) for each in tested]
         samples = _joined(sets, SAMPLE_COLUMNS)
         losses = {name: sets[0][name] for name in LABELLED if name in sets[0]}
@@ -67,7 +67,7 @@ def collect(prepared: Prepared, scored: list[tuple[MethodJobs, list[Entry]]]) ->
                 blocks[step.table].append((job, columns))
         blocks["samples"].append((job, samples))
         blocks[LOSSES].append((job, losses))
-        if validation := jobs_of.validation:
+        if validation := own_jobs.validation:
             own = load_state(parts[validation.digest].folder / SCORES)
             own |= {"index": validation.rows, "label": validation.labels}
             order = np.argsort(validation.rows)
@@ -86,7 +86,7 @@ def collect(prepared: Prepared, scored: list[tuple[MethodJobs, list[Entry]]]) ->
             problem = {**named, "kind": "warning", "reason": reason}
             collected.problems.append(Problem.model_validate(problem))
         for entry in (fit, parts[test.digest]):
-            collected.departures[jobs_of.label] += entry.info.get("departures", [])
+            collected.departures[own_jobs.label] += entry.info.get("departures", [])
         for number, (each, own) in enumerate(zip(tested, sets, strict=True)):
             order = np.argsort(own["uncertainty"] * (1 if each.is_ood else -1), kind="stable")
             extremes |= {(number, int(index)) for index in order[:THUMBNAILS_PER_SET]}

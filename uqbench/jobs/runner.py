@@ -51,16 +51,14 @@ class Runner:
         training = {name: self._untrained(method_jobs) for name, method_jobs in waiting.items()}
         self.total = len(_distinct(job for jobs in training.values() for job in jobs))
         self.total += len(
-            _distinct(
-                jobs_of.scoring for method_jobs in waiting.values() for jobs_of in method_jobs
-            )
+            _distinct(own.scoring for method_jobs in waiting.values() for own in method_jobs)
         )
         groups = [list(waiting)] if together else [[name] for name in waiting]
         with closing(self.executor):
             for group in groups:
                 self._wave(job for name in group for job in training[name])
-                method_jobs = [jobs_of for name in group for jobs_of in waiting[name]]
-                self._wave(jobs_of.scoring for jobs_of in method_jobs if not self._blocked(jobs_of))
+                method_jobs = [own for name in group for own in waiting[name]]
+                self._wave(own.scoring for own in method_jobs if not self._blocked(own))
                 for name in group:
                     self._collect(name)
                 # Without training ahead, the final report is only moments away.
@@ -71,13 +69,11 @@ class Runner:
 
     def _unscored(self, name: str) -> list[MethodJobs]:
         method_jobs = self.plan.benchmarks[name].method_jobs
-        self.entries |= {
-            jobs_of.scoring.key: jobs_of.scoring.made(self.plan.cache) for jobs_of in method_jobs
-        }
-        return [jobs_of for jobs_of in method_jobs if not self.entries[jobs_of.scoring.key]]
+        self.entries |= {own.scoring.key: own.scoring.made(self.plan.cache) for own in method_jobs}
+        return [own for own in method_jobs if not self.entries[own.scoring.key]]
 
     def _untrained(self, method_jobs: list[MethodJobs]) -> list[Job]:
-        jobs = _distinct(job for jobs_of in method_jobs for job in jobs_of.training)
+        jobs = _distinct(job for own in method_jobs for job in own.training)
         return [job for job in jobs if not job.made(self.plan.cache)]
 
     def _wave(self, jobs: Iterable[Job]) -> None:
@@ -102,26 +98,24 @@ class Runner:
             self.changes[name] = " ".join(found[:3] + more)
         return self.changes[name]
 
-    def _blocked(self, jobs_of: MethodJobs) -> Outcome | None:
+    def _blocked(self, own: MethodJobs) -> Outcome | None:
         """The failed training that it cannot do without. A grid can lose a NaN candidate."""
-        tuned = bool(jobs_of.scoring.configured.trained.grid)
-        failures = (self.failures[job.key] for job in jobs_of.training if job.key in self.failures)
+        tuned = bool(own.scoring.configured.trained.grid)
+        failures = (self.failures[job.key] for job in own.training if job.key in self.failures)
         return next((failure for failure in failures if not (tuned and failure.diverged)), None)
 
     def _collect(self, name: str) -> None:
         planned, scored = self.plan.benchmarks[name], []
-        for jobs_of in planned.method_jobs:
-            if entries := self.entries[jobs_of.scoring.key] or jobs_of.scoring.made(
-                self.plan.cache
-            ):
-                scored.append((jobs_of, entries))
+        for own in planned.method_jobs:
+            if entries := self.entries[own.scoring.key] or own.scoring.made(self.plan.cache):
+                scored.append((own, entries))
                 continue
-            outcome = self._blocked(jobs_of) or self.failures.get(jobs_of.scoring.key) or Outcome()
+            outcome = self._blocked(own) or self.failures.get(own.scoring.key) or Outcome()
             problem = Problem(
                 kind="skipped" if outcome.skipped else "failed",
                 benchmark=name,
-                method=jobs_of.label,
-                seed=jobs_of.scoring.seed,
+                method=own.label,
+                seed=own.scoring.seed,
                 reason=outcome.failure or "Its scores left the cache during the run.",
             )
             self.problems.append(self._logged(problem, outcome.traceback))

@@ -1,11 +1,9 @@
 """Checking what users type against pydantic models, with messages that say what to change."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
-from pydantic.fields import FieldInfo
 
 from uqbench.messages.errors import BadInput, unknown
 
@@ -17,30 +15,6 @@ def listed(value: object) -> list[Any]:
 
 
 Names = Annotated[list[str], BeforeValidator(listed)]
-
-
-@dataclass(frozen=True)
-class Flag:
-    """What a key's type and docstring leave unsaid about it as a flag and as an argument."""
-
-    panel: str = "Further questions"
-    """Its place in the help."""
-    commas: bool = False
-    """Whether a list may be written with commas. The flag of any list may be repeated."""
-    names: Literal["", "data", "file", "network"] = ""
-    """What its text names. For data, `compare` takes the object itself."""
-    some: str = ""
-    """If the key is true for all or else a list, the name of the flag that takes the list."""
-    with_suite: bool = True
-    """Whether it can change a suite's benchmarks. Otherwise it makes a benchmark."""
-    recorded: bool = True
-    """Whether it is part of the command that repeats a run."""
-    variable: str | None = None
-    """The environment variable that sets it for the command."""
-
-    @classmethod
-    def of(cls, field: FieldInfo) -> "Flag":
-        return next((each for each in field.metadata if isinstance(each, cls)), cls())
 
 
 def joined_models(models: Iterable[type[BaseModel]]) -> type[BaseModel]:

@@ -1,4 +1,4 @@
-"""Methods that a Python caller hands over as objects, such as those defined in a notebook."""
+"""Methods that a Python caller gives as objects, such as those defined in a notebook."""
 
 import copy
 import inspect
@@ -24,11 +24,11 @@ def with_methods(
     """A registry that knows them all, and by label what a suite would say about each."""
     registry = copy.copy(registry)
     registry.methods, registry.hashes = dict(registry.methods), dict(registry.hashes)
-    handed = list(methods.values() if isinstance(methods, Mapping) else methods)
-    given = list(map(_instance, handed))
+    originals = list(methods.values() if isinstance(methods, Mapping) else methods)
+    given = list(map(_instance, originals))
     labels = list(methods) if isinstance(methods, Mapping) else _labels(given)
     tables: dict[str, dict[str, Any]] = {}
-    for label, method, original in zip(labels, given, handed, strict=True):
+    for label, method, original in zip(labels, given, originals, strict=True):
         # An instance keeps its options. A class, like a name, takes its published grid.
         settled = method is original
         if isinstance(method, str):
@@ -101,7 +101,7 @@ def _like(method: Method, name: str) -> type[Method]:
         vars(self).update(copy.deepcopy(vars(method)))
         vars(self).update(resolve_options(type(self), method.options | options, repr(name)))
 
-    body = {"name": "handed", "__init__": __init__, "__module__": type(method).__module__}
+    body = {"name": "given", "__init__": __init__, "__module__": type(method).__module__}
     kind: type[Method] = type(type(method).__name__, (type(method),), body)
     try:
         check_plugin(kind)

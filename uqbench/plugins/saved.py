@@ -48,7 +48,7 @@ class SavedMethod:
     methods: list[dict[str, Any]]
     """The name and options of the method, and then of its models' builder if that is another."""
     architecture: dict[str, Any] | None
-    """None if uqbench cannot build the models, because they were handed to it."""
+    """None if uqbench cannot build the models, because they are the caller's own."""
     models: list[dict[str, Any]]
     fitted: dict[str, Any]
 

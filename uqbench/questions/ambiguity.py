@@ -11,7 +11,8 @@ from scipy.special import entr
 
 from uqbench.drawing.cells import Table
 from uqbench.messages.errors import BadInput
-from uqbench.messages.validation import Flag, Settings
+from uqbench.messages.flags import Flag
+from uqbench.messages.validation import Settings
 from uqbench.questions.question import LOSSES, Asked, Measure, Question, Step
 from uqbench.questions.tabulating import KEY, best_by, by_set, means_table, measured
 from uqbench.statistics import influence, metrics

@@ -46,16 +46,7 @@ class ReportedRun(Run):
     def paper_table(self, **options: Any) -> PaperTable:
         """A table for a paper, with `latex()`, `markdown()`, `frame()` and `save(path)`.
 
-        Args:
-            methods: The labels of the rows, in order.
-            metrics: The metrics, in order. By default, accuracy and AUROC.
-            sets: The OoD sets, in order. "near", "far" and "all" stand for their means.
-            benchmarks: Those to set side by side. By default, all.
-            names: What to call any method, set, metric or benchmark.
-            percent: Whether shares are given in percent.
-            decimals: The digits after the point.
-            spread: "deviation" over seeds, "interval" or "none".
-            layout: "openood" sets the other options as that paper's tables have them.
+        The options are the flags of `uqbench report` for such a table, and `names` is a dictionary.
         """
         return paper_table(self, options)
 

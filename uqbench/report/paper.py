@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field
 from uqbench.drawing.cells import Cell, Column, Row, Table
 from uqbench.drawing.formats import csv_of_table, frame_of_table, latex_of_table, markdown_of_table
 from uqbench.messages.errors import BadInput, unknown
+from uqbench.messages.flags import Flag
 from uqbench.messages.validation import AnyCase, Settings
 from uqbench.questions import METRICS
 from uqbench.questions.question import Measure
@@ -33,22 +34,36 @@ def _with_commas(given: object) -> object:
     return [part.strip() for part in given.split(",") if part.strip()]
 
 
-_Listed = Annotated[list[str], BeforeValidator(_with_commas), Field(min_length=1)]
+_ONE, _SEVERAL = Flag("A table for a paper"), Flag("A table for a paper", commas=True)
+_Listed = Annotated[
+    Annotated[list[str], Field(min_length=1)] | None, BeforeValidator(_with_commas), _SEVERAL
+]
 
 
 class TableOptions(Settings):
-    """docs/reports.md says what each means."""
+    """Each is a flag of `uqbench report` too."""
 
-    layout: Annotated[Literal["openood"], AnyCase] | None = None
-    benchmarks: _Listed | None = None
-    methods: _Listed | None = None
-    metrics: _Listed = Field(default_factory=lambda: ["accuracy", "auroc"])
-    sets: _Listed | None = None
+    layout: Annotated[Literal["openood"] | None, AnyCase, _ONE] = None
+    """With openood, the table has the columns and figures of OpenOOD's."""
+    benchmarks: _Listed = None
+    """The benchmarks to set side by side. The default is all."""
+    methods: _Listed = None
+    """The methods, in the order of the rows."""
+    metrics: Annotated[list[str], Field(min_length=1), BeforeValidator(_with_commas), _SEVERAL] = (
+        Field(default_factory=lambda: ["accuracy", "auroc"])
+    )
+    """The metrics, in order. The default is accuracy and auroc."""
+    sets: _Listed = None
+    """The OoD sets, in order. near, far and all stand for their means."""
     names: dict[str, str] = Field(default_factory=dict)
-    percent: bool = False
-    decimals: Annotated[int, Field(ge=0, le=8)] | None = None
-    spread: Annotated[Literal["deviation", "interval", "none"], AnyCase] | None = None
-    """By default the deviation over seeds, or with one seed the interval."""
+    """What to call any method, set, metric or benchmark."""
+    percent: Annotated[bool, _ONE] = False
+    """Give shares in percent."""
+    decimals: Annotated[Annotated[int, Field(ge=0, le=8)] | None, _ONE] = None
+    """The number of digits after the point."""
+    spread: Annotated[Literal["deviation", "interval", "none"] | None, AnyCase, _ONE] = None
+    """What follows each mean: deviation (over seeds), interval or none. The default is the
+    deviation, or with one seed the interval."""
 
 
 _OPENOOD = {

@@ -46,14 +46,14 @@ def imported_run(path: Path, like: Run, label: str, command: str) -> Run:
     table = read_table(path, _REQUIRED, _OPTIONAL)
     table["uncertainty"] = numbers(table, ["uncertainty"])[:, 0]
     table["seed"] = _whole_numbers(table, "seed", _LARGEST_SEED) if "seed" in table else 0
-    source = Provenance(
+    origin = Provenance(
         command=command,
         suite={},
         versions={"uqbench": version("uqbench")},
         commit=None,
         hardware="",
     )
-    record = RunRecord(name=label, provenance=[source])
+    record = RunRecord(name=label, provenance=[origin])
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS}
     given = _positions(table, "benchmark", list(like.record.benchmarks))
     for position, name in enumerate(like.record.benchmarks):

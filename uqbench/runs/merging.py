@@ -37,7 +37,7 @@ def merge(runs: Mapping[Path, Run]) -> Run:
     pending = _distinct(name for each in records for name in each.pending)
     record = RunRecord(
         name=" + ".join(_distinct(each.name for each in records)),
-        provenance=_distinct(source for each in records for source in each.provenance),
+        provenance=_distinct(origin for each in records for origin in each.provenance),
         benchmarks=benchmarks,
         scores=[
             score

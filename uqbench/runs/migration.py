@@ -16,8 +16,8 @@ from uqbench.runs.run import COLUMNS, Run, stacked
 def migrate_record(record: RunRecord) -> None:
     """Fill the fields that its format lacked. `format` goes on saying how the tables are stored."""
     if record.format < 2:
-        for source in record.provenance:
-            source.plugins = _plugins_in(source.command)
+        for origin in record.provenance:
+            origin.plugins = _plugins_in(origin.command)
         for name in record.benchmarks:
             _note_checkpoint(record, name)
     for each in record.benchmarks.values():
@@ -45,7 +45,7 @@ def migrate_run(run: Run) -> None:
 def _note_checkpoint(record: RunRecord, name: str) -> None:
     """Format 1 took one checkpoint, as seed 0, and named it in the suite alone."""
     benchmark = record.benchmarks[name]
-    specs = [source.suite.get("benchmarks", {}).get(name, {}) for source in record.provenance]
+    specs = [origin.suite.get("benchmarks", {}).get(name, {}) for origin in record.provenance]
     if not any(spec.get("checkpoint") for spec in specs):
         return
     benchmark.classifiers = {0: UNHASHED + record.files.get("samples.parquet", "")}

@@ -1,4 +1,4 @@
-"""Data that a Python caller hands over: a Dataset, a DataLoader, or tensors with their labels."""
+"""Data that a Python caller gives: a Dataset, a DataLoader, or tensors with their labels."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property

@@ -12,7 +12,8 @@ from uqbench.drawing.sheet import (
     CONTEXT_NOTE,
 )
 from uqbench.drawing.text import listed
-from uqbench.messages.validation import Flag, Settings
+from uqbench.messages.flags import Flag
+from uqbench.messages.validation import Settings
 from uqbench.questions.novelty import curves, distributions, planes
 from uqbench.questions.novelty.confidence import confidence_table
 from uqbench.questions.novelty.features import feature_view

@@ -11,7 +11,8 @@ import pandas as pd
 from pydantic import BaseModel, Field
 
 from uqbench.drawing.cells import Table
-from uqbench.messages.validation import Flag, Names, Settings
+from uqbench.messages.flags import Flag
+from uqbench.messages.validation import Names, Settings
 from uqbench.questions.question import (
     JOB,
     METRICS,
