@@ -28,13 +28,17 @@ class OtherForms(Method):
 
     scoring_options = ("score",)
 
-    feature_length: NonNegativeFloat = 0.0  # ‖f‖, which 0 leaves free
-    softmax_weight: NonNegativeFloat = 0.0  # of the cross-entropy of K/ΣK
-    # An orthogonal W measures every direction of f alike.
+    feature_length: NonNegativeFloat = 0.0
+    """The length that f is scaled to. At 0 it is free, as in the paper."""
+    softmax_weight: NonNegativeFloat = 0.0
+    """The weight of an added cross-entropy of K/ΣK, which the paper lacks."""
     initial_weights: Literal["normal", "orthogonal"] = "normal"
-    # "distance" is −max log K, and "entropy" is that of K/ΣK. "feature-distance" leaves out W.
-    # None takes that where f is trained and has a fixed length, and "distance" elsewhere.
+    """How W starts: "normal" as the authors have it, or as one "orthogonal" matrix for all classes,
+    which measures every direction of f alike."""
     score: Score = "distance"
+    """The paper's "distance" is −max log K, and "entropy" is that of K/ΣK. "feature-distance" is
+    the distance from f to the nearest class mean, without W. None takes that where f is trained and
+    has a fixed length, and "distance" elsewhere."""
 
     def fit_on(self, task: Task) -> None:
         if self.leaves_out_weights:
@@ -72,9 +76,14 @@ class OtherForms(Method):
 class CheaperSteps(OtherForms):
     """Approximations of the paper's training step, besides."""
 
-    penalty_every: PositiveInt = 1  # on every k-th step, at k times the weight
-    penalty_share: Share = 1.0  # on this part of the batch
+    penalty_every: PositiveInt = 1
+    """The penalty runs on every k-th step, at k times the weight. The paper has k = 1."""
+    penalty_share: Share = 1.0
+    """The part of each batch that is penalised, which is at least 16 inputs. The paper takes
+    all."""
     centroid_update: Literal["second-pass", "training-pass"] = "second-pass"
+    """The features that move the centroids: those of a "second-pass" after each step, as the
+    authors have it, or those of the step's own "training-pass"."""
 
     @property
     def trains_otherwise(self) -> bool:

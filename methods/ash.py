@@ -27,7 +27,9 @@ class ASH(PostHoc):
     published_grid: ClassVar = {"percentile": PERCENTILES}
 
     percentile: Annotated[float, Field(ge=0, lt=100)] = 90
+    """The percentage of each input's features that become 0."""
     variant: Literal["prune", "binarise", "scale"] = "scale"
+    """How the other features are reshaped. OpenOOD takes "binarise"."""
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
         features = outputs.features.double()

@@ -21,16 +21,21 @@ class Blend(PostHoc):
     z = f / ‖f‖, and z_(i) is its i-th nearest training neighbour. Σ is pooled over classes, with
     a large ridge. Each term is standardised by its mean and deviation on the training data, where
     an input is not its own neighbour. The distances find inputs that are unlike the training data,
-    and the energy those that resemble it but fit no class.
+    and the energy those that resemble it but fit no class. So the sum fails badly less often than
+    one of them, although it is not always the best.
 
-    This is uqbench's own combination, for engineers who cannot foresee their OoD inputs.
+    This is uqbench's own combination, for engineers who cannot foresee their OoD inputs. Its form
+    was chosen on frozen ResNet-18 and DINOv2 features of CIFAR-10 and TrashNet, against other OoD
+    data than the benchmark's.
     """
 
     name = "blend"
     needs = ("logits",)
 
-    neighbours: PositiveInt = 5  # k
-    ridge: PositiveFloat = 1.0  # added to Σ's diagonal, as a share of the mean variance
+    neighbours: PositiveInt = 5
+    """The number of neighbours, k."""
+    ridge: PositiveFloat = 1.0
+    """The ridge that is added to Σ's diagonal, as a share of the mean variance."""
 
     def fit(self, train: Outputs) -> None:
         self.bank = train.collect(directions)

@@ -42,9 +42,10 @@ class DDU(Method):
     scoring_options = ("ridge",)
 
     spectral_bound: PositiveFloat = 3.0
-    # Added to each Σ_c's diagonal, as a share of the mean variance. By default, the median over the
-    # classes of what `mahalanobis` would add.
+    """The largest spectral norm of a linear layer or a convolution."""
     ridge: PositiveFloat | None = None
+    """The ridge that is added to each Σ_c's diagonal, as a share of the mean variance. By default
+    it is the median, over the classes, of what `mahalanobis` would add."""
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         for parent in list(backbone.modules()):

@@ -24,6 +24,7 @@ class DICE(PostHoc):
     needs = ("logits", "last_layer")
 
     percentile: Annotated[float, Field(ge=0, lt=100)] = 90
+    """The percentage of the weights that become 0."""
 
     def fit(self, train: Outputs) -> None:
         weight = self.last_layer.weight.double()

@@ -11,6 +11,9 @@ their mean distance. The expectations are sampled here, and not by GPyTorch's `S
 which transposes a batch that has as many inputs as there are classes. The authors' dropout
 belongs to their Wide ResNet, and is left out. Batch normalisation keeps the network's own momentum,
 usually 0.1. Theirs is 0.01, whose running statistics need some hundreds of steps to catch up.
+
+It is skipped without GPyTorch (`pip install ".[due]"`), which makes every training step wait for
+the device.
 """
 
 import math
@@ -34,14 +37,19 @@ class DUE(Method):
     requires = ("gpytorch",)
     scoring_options = ("samples",)
 
-    spectral_bound: PositiveFloat = 3.0  # of batch normalisation too
-    # M. The authors take one for each class, and so does the default, within 10 to 128.
+    spectral_bound: PositiveFloat = 3.0
+    """The largest spectral norm of a layer, batch normalisation included."""
     inducing_points: PositiveInt | None = None
+    """The number of inducing points, M. The authors take one for each class, and so does the
+    default, within 10 to 128."""
     kernel: Literal["rbf", "matern-1/2", "matern-3/2", "matern-5/2", "rational-quadratic"] = "rbf"
-    prior_variance: PositiveFloat = 0.69  # of the logits, at the start
-    samples: Annotated[int, Field(ge=1, le=100_000)] = (
-        256  # for a prediction. All inputs share them.
-    )
+    """The kernel of the Gaussian processes."""
+    prior_variance: PositiveFloat = 0.69
+    """The logits' initial variance, which is then learnt. After a short training the probabilities
+    are underconfident: a larger value improves the NLL, and may cost AUROC."""
+    samples: Annotated[int, Field(ge=1, le=100_000)] = 256
+    """The number of draws of the logits for a prediction. All inputs share them, whereas the
+    authors draw 32 for each input."""
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         # Importing GPyTorch takes a second, and warns of its own use of torch.jit.

@@ -13,8 +13,9 @@ has three parts:
   inputs do not collapse onto a centroid, and smooth, so that it generalises.
 - The centroids get no gradient. Each is a moving average, with momentum γ, of its class's W_c f(x).
 
-K underflows far from the centroids, so the code works with log K. The options that leave the paper
-are in `_duq_variants.py`.
+K underflows far from the centroids, so the code works with log K. K is no probability, so the
+calibration metrics use K/ΣK. With its defaults, `duq` is the paper's method on every data set. The
+options that leave the paper are in `_duq_variants.py`, and a run that turns one on is marked.
 """
 
 from typing import Annotated, Any, ClassVar, Literal
@@ -53,31 +54,46 @@ class DUQ(CheaperSteps):
     lacks = ("logits", "last_layer")
     saved_without: ClassVar[dict[str, Any]] = {"largest_centroid": 0, "penalty_classes": 0}
 
-    # σ and λ are those that `benchmarks/duq_search.py` chooses on validation data.
-    length_scale: PositiveFloat = 0.05  # σ
-    centroid_momentum: Annotated[float, Field(gt=0, lt=1)] = 0.999  # γ
-    penalty_weight: NonNegativeFloat = 0.01  # λ
-    # The penalty is on a sum over the classes, and with many it would swamp the loss. So beyond
-    # this many, λ shrinks in proportion. At 0 it never does.
+    length_scale: PositiveFloat = 0.05
+    """The kernels' length scale, σ. `benchmarks/duq_search.py` chooses the defaults of `duq` for σ
+    and λ on validation data."""
+    centroid_momentum: Annotated[float, Field(gt=0, lt=1)] = 0.999
+    """The momentum of the centroids' moving average, γ."""
+    penalty_weight: NonNegativeFloat = 0.01
+    """The weight of the gradient penalty, λ. At 0 there is no penalty, which is a departure."""
     penalty_classes: NonNegativeInt = 10
-    # The authors' code has the first, and their talk the second. They set the third against both.
+    """With more classes than this, λ is multiplied by this number over theirs. The penalty is on a
+    sum over the classes, and with hundreds it would swamp the loss. At 0, λ never shrinks."""
     penalty: Literal["two-sided", "two-sided-squared", "one-sided"] = "two-sided"
-    centroid_size: PositiveInt | None = None  # n; by default the feature width, if W fits
-    largest_centroid: NonNegativeInt = 512  # which limits that default, unless it is 0
-    extra_layer: bool = False  # a linear layer after the backbone, as in the paper's ResNet-18
+    """The penalty on the gradient g. "two-sided" is (‖g‖ − 1)², as in the authors' code, and
+    "two-sided-squared" is (‖g‖² − 1)², as in their talk. "one-sided" is max(0, ‖g‖ − 1), which they
+    set against both, and is a departure."""
+    centroid_size: PositiveInt | None = None
+    """The size of a centroid, n. By default it is the feature width, or less where W would be too
+    large."""
+    largest_centroid: NonNegativeInt = 512
+    """The most that the default n may be. With many classes n shrinks further, to 24,000 / classes.
+    At 0 there is neither limit."""
+    extra_layer: bool = False
+    """Whether a linear layer of the features' width follows the backbone, as in the paper's
+    ResNet-18."""
 
-    # The authors compute the loss from K, so that its gradient dies far from a centroid.
     loss: Literal["log-kernel", "kernel"] = "log-kernel"
-    # They also average it over the classes. A constant keeps λ and the learning rate meaningful
-    # on any number of classes, and 0.1 matches the authors on ten.
+    """With "kernel" the loss is computed from K, as the authors do, so that its gradient dies far
+    from a centroid. With "log-kernel" it is computed from log K."""
     loss_scale: PositiveFloat = 0.1
+    """A factor on the loss, which is summed over the classes. The authors take the mean, which 0.1
+    matches on ten classes. A constant keeps λ and the learning rate meaningful on any number."""
 
-    # Of the initial W's entries. By default √(0.2 / width), as the authors' is on CIFAR-10.
     weight_deviation: PositiveFloat | None = None
-    # The authors draw the initial centroids with this deviation. None starts at the class means.
+    """The standard deviation of the initial W's entries. None gives √(0.2 / width), as the authors
+    have on CIFAR-10."""
     centroid_deviation: PositiveFloat | None = None
-    # How many inputs of each batch an initial centroid counts for; by default 120 / classes.
+    """The standard deviation of random initial centroids, which the authors use. By default they
+    start at the class means."""
     initial_count: PositiveFloat | None = None
+    """How many inputs of each batch an initial centroid counts for. By default it is 120 /
+    classes."""
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         if self.extra_layer:

@@ -16,7 +16,8 @@ class Energy(PostHoc):
     paper = "Liu et al. 2020, arXiv:2010.03759"
     needs = ("logits",)
 
-    temperature: PositiveFloat = 1.0  # T
+    temperature: PositiveFloat = 1.0
+    """The temperature T that divides the logits."""
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
         return -self.temperature * (outputs.logits.double() / self.temperature).logsumexp(dim=1)

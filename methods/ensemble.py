@@ -20,6 +20,8 @@ class Ensemble(Method):
     networks_option = "members"
 
     members: PositiveInt = 5
+    """The number of classifiers. Given several checkpoints or modules, it takes them all by
+    default, and so has one seed. With fewer members, each group of that many is one seed."""
 
     @property
     def networks(self) -> int:

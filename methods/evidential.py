@@ -40,7 +40,10 @@ class Evidential(Method):
     lacks = ("logits", "last_layer")
 
     loss: Literal["cross-entropy", "squared"] = "cross-entropy"
-    divergence_weight: NonNegativeFloat = 1.0  # λ at the last step
+    """The expected "cross-entropy", or the expected "squared" error. The paper trains on the
+    latter, which with uqbench's recipe can leave an MLP at chance."""
+    divergence_weight: NonNegativeFloat = 1.0
+    """The divergence's weight λ at the last step."""
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         return DirichletNetwork(backbone, classes, self.loss, self.divergence_weight)

@@ -23,7 +23,8 @@ class FDBD(PostHoc):
     needs = ("logits", "last_layer")
     published_grid: ClassVar = {"centred": [True, False]}
 
-    centred: bool = True  # whether the divisor is ‖f − μ‖, or else ‖f‖
+    centred: bool = True
+    """Whether the divisor is ‖f − μ‖, or else ‖f‖."""
 
     def fit(self, train: Outputs) -> None:
         weight = self.last_layer.weight.double()

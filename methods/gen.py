@@ -22,8 +22,10 @@ class GEN(PostHoc):
         "largest": [10, 50, 100, 200, 500, 1000],
     }
 
-    power: PositiveFloat = 0.1  # γ
-    largest: PositiveInt = 100  # M, or all classes if there are fewer
+    power: PositiveFloat = 0.1
+    """The exponent γ of the probabilities."""
+    largest: PositiveInt = 100
+    """The number of probabilities that count, M. With fewer classes, all count."""
 
     @classmethod
     def grid_for(cls, classes: int) -> dict[str, list[Any]]:

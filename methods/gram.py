@@ -22,8 +22,9 @@ class Gram(Layered):
 
         δ_l = Σ (least − g)₊ / |least| + (g − greatest)₊ / |greatest|        Σ_l δ_l / E[δ_l]
 
-    As in the paper, it reads every convolution and activation. Where their ranges would not fit in
-    memory, as for a ResNet-50 on ImageNet, it reads the end of each main block instead.
+    As in the paper, it reads every convolution and activation, and any linear layer but the head.
+    Where classes × powers × channels would pass 2²⁶, as for a ResNet-50 on ImageNet, their ranges
+    would not fit in memory, and it reads the end of each main block instead.
 
     As in the authors' code, δ is divided by the largest probability. They take E from a tenth of
     the test set. Here it comes from a tenth of the training inputs, which sets no range.
@@ -34,9 +35,13 @@ class Gram(Layered):
     needs = ("logits",)
     saved_without: ClassVar = {"every_layer": False}
 
-    every_layer: bool = True  # if not, only the ends of the main blocks, which is quicker
-    powers: Annotated[int, Field(ge=1, le=20)] = 5  # p runs from 1 to this
-    by_confidence: bool = True  # whether δ is divided by the largest probability
+    every_layer: bool = True
+    """Whether it reads every layer. Otherwise it reads the ends of the main blocks, which is
+    quicker. `layers` takes the place of either."""
+    powers: Annotated[int, Field(ge=1, le=20)] = 5
+    """The highest power p. OpenOOD takes 5, and the paper 10."""
+    by_confidence: bool = True
+    """Whether δ is divided by the largest probability."""
 
     def most_channels(self, classes: int) -> int:
         return MOST_RANGES // (classes * self.powers) if self.every_layer else 0

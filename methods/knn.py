@@ -21,16 +21,20 @@ class KNN(PostHoc):
 
         ‖z − z_(k)‖, with z = f / ‖f‖
 
-    The search is exact. The authors take k = 50 for CIFAR-10's 50,000 images. On a small data
-    set that would reach past a whole class, so by default k keeps their ratio, up to 50.
+    The search is exact, so it compares each test input with each training input, and the saved
+    method holds every training feature. The authors take k = 50 for CIFAR-10's 50,000 images. On a
+    small data set that would reach past a whole class, so by default k keeps their ratio.
     """
 
     name = "knn"
     paper = "Sun et al. 2022, arXiv:2204.06507"
     published_grid: ClassVar = {"neighbours": [None, 50, 100, 200, 500, 1000]}
 
-    neighbours: PositiveInt | None = None  # k
+    neighbours: PositiveInt | None = None
+    """The rank k of the neighbour. By default it is one for every 1,000 training inputs, up to
+    50."""
     normalise: bool = True
+    """Whether the features are scaled to unit length."""
 
     def fit(self, train: Outputs) -> None:
         count = train.count

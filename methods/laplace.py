@@ -6,7 +6,7 @@ in Kronecker factors, plus the prior's δ I. The bias has a block of its own, B 
     B ⊗ A + δ I        A = mean of f fᵀ        B = Σ (diag p − p pᵀ), over the training data
 
 So each input's logits are Gaussian, with variances v. The probit approximation of their mean
-probabilities is softmax(z / √(1 + π v / 8)).
+probabilities is softmax(z / √(1 + π v / 8)), which the calibration metrics use too.
 """
 
 import math
@@ -28,10 +28,10 @@ class Laplace(PostHoc):
     paper = "Daxberger et al. 2021, arXiv:2106.14806"
     needs = ("logits", "last_layer")
 
-    prior_precision: PositiveFloat | None = None  # δ; by default, of the best marginal likelihood
-    samples: Annotated[int, Field(ge=1, le=100_000)] = (
-        32  # of the logits, for the two parts of the uncertainty
-    )
+    prior_precision: PositiveFloat | None = None
+    """The prior's precision, δ. By default it is the one with the highest marginal likelihood."""
+    samples: Annotated[int, Field(ge=1, le=100_000)] = 32
+    """The number of draws of the logits, for the two parts of the uncertainty."""
 
     def fit(self, train: Outputs) -> None:
         layer = self.last_layer

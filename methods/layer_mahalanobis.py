@@ -23,7 +23,9 @@ class LayerMahalanobis(Layered):
     note = "Its layers are weighted on `validation_ood`, if there is one."
     optional_splits = ("validation", "validation_ood")
 
-    ridge: PositiveFloat | None = None  # as in `mahalanobis`
+    ridge: PositiveFloat | None = None
+    """The ridge that is added to each Σ_l's diagonal, as a share of its mean variance. By default
+    it is what `mahalanobis` would add."""
 
     def fit(self, train: Outputs) -> None:
         self.gaussians = {}

@@ -21,7 +21,8 @@ class LogitNorm(Method):
     paper = "Wei et al. 2022, arXiv:2205.09310"
     note = "LogitNorm's training does not set the scale of its logits, so they are not calibrated."
 
-    temperature: PositiveFloat = 0.04  # τ
+    temperature: PositiveFloat = 0.04
+    """The temperature τ that divides the normalised logits in the loss."""
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         return NormalisedClassifier(backbone, classes, self.temperature)

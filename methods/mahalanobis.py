@@ -92,8 +92,12 @@ class Mahalanobis(PostHoc):
     name = "mahalanobis"
     paper = "Lee et al. 2018, arXiv:1807.03888"
 
-    # Added to Σ's diagonal, as a share of the mean variance. By default, what `shrinkage` gives.
     ridge: PositiveFloat | None = None
+    """The ridge that is added to Σ's diagonal, as a share of the mean variance. By default it is
+    1e-6. But with fewer than two training inputs for each feature, not counting one a class, Σ is
+    near zero in directions where new inputs are not. The default is then the oracle approximating
+    shrinkage of Chen et al. 2010, as in scikit-learn's `OAS`, up to a constant factor on the
+    scores."""
 
     def fit(self, train: Outputs) -> None:
         self.means, index = class_means(train, self.points)

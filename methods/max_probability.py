@@ -11,7 +11,10 @@ def doubt(logits: Tensor) -> Tensor:
 
 
 class MaxProbability(PostHoc):
-    """One minus the largest softmax probability: 1 − max_c p_c."""
+    """One minus the largest softmax probability: 1 − max_c p_c.
+
+    It is computed from the logarithm, so that it does not round to 0.
+    """
 
     name = "max-probability"
     paper = "Hendrycks and Gimpel 2017, arXiv:1610.02136"

@@ -31,16 +31,24 @@ class MCDropout(Method):
     channels. The authors' regression code drops input features too. With `hidden_rate = 0` the
     backbone runs only once. All inputs get the same T masks, so that a score does not depend on
     the batch.
+
+    The default rates were chosen on the validation split of `digits`, against CIFAR-10's training
+    images.
     """
 
     name = "mc-dropout"
     paper = "Gal and Ghahramani 2016, arXiv:1506.02142"
     scoring_options = ("samples", "score")
 
-    rate: Rate = 0.1  # before the last layer
-    hidden_rate: Rate = 0.1  # before the others
-    samples: Annotated[int, Field(ge=1, le=100_000)] = 20  # T
+    rate: Rate = 0.1
+    """The dropout rate before the last layer."""
+    hidden_rate: Rate = 0.1
+    """The dropout rate before the other layers."""
+    samples: Annotated[int, Field(ge=1, le=100_000)] = 20
+    """The number of passes, T, which all count in the scoring time."""
     score: Literal["entropy", "mutual-information"] = "entropy"
+    """The "entropy" of the mean probabilities, or the "mutual-information", which subtracts the
+    mean entropy from it."""
 
     @property
     def cost(self) -> str:

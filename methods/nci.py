@@ -23,7 +23,8 @@ class NCI(PostHoc):
     needs = ("logits", "last_layer")
     published_grid: ClassVar = {"norm_weight": [1e-4, 1e-3, 0.01, 0.1]}
 
-    norm_weight: NonNegativeFloat = 1e-3  # α
+    norm_weight: NonNegativeFloat = 1e-3
+    """The weight α of the features' L1 norm."""
 
     def fit(self, train: Outputs) -> None:
         self.mean = mean_of(train)

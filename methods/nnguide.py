@@ -24,8 +24,10 @@ class NNGuide(PostHoc):
     paper = "Park et al. 2023, arXiv:2309.14888"
     needs = ("logits",)
 
-    neighbours: PositiveInt = 10  # k, as the authors have it. OpenOOD takes 100.
+    neighbours: PositiveInt = 10
+    """The number of neighbours, k. The authors take 10, and OpenOOD 100."""
     share: Annotated[float, Field(gt=0, le=1)] = 0.01
+    """The share of the training data that is kept."""
 
     def fit(self, train: Outputs) -> None:
         count = train.count

@@ -15,9 +15,10 @@ class ODIN(PostHoc):
 
         S(x) = max_c softmax(z(x) / T)_c        1 − S(x + ε sign(∇ₓ log S(x)))
 
-    As in the authors' code, ε is in pixel values from 0 to 1. Features have no such scale, so
-    there it is in the units that the network sees. The paper tunes T and ε on OoD data, and the
-    defaults are the code's. An entry with no gradient stays, where the code moves it.
+    As in the authors' code, ε is in pixel values from 0 to 1. Features have no such scale, so for
+    them, and behind a frozen backbone, it is in the units that the network sees. The paper tunes T
+    and ε on OoD data, and the defaults are the code's. An entry with no gradient stays, where the
+    code moves it. A score takes two forward passes and one backward pass.
     """
 
     name = "odin"
@@ -25,8 +26,10 @@ class ODIN(PostHoc):
     needs = ("logits", "inputs")
     published_grid: ClassVar = {"temperature": [1, 10, 100, 1000], "step": [0.0014, 0.0028]}
 
-    temperature: PositiveFloat = 1000.0  # T
-    step: NonNegativeFloat = 0.0014  # ε
+    temperature: PositiveFloat = 1000.0
+    """The temperature T that divides the logits."""
+    step: NonNegativeFloat = 0.0014
+    """The size ε of the input's step."""
 
     def fit_on(self, task: Task) -> None:
         images = len(task.shape) == 3

@@ -27,13 +27,17 @@ class OutlierExposure(Method):
     x′ comes from the benchmark's `auxiliary` data, and K is the number of classes. The paper
     mostly fine-tunes a trained classifier, with two outliers for each input. This trains from
     scratch, with one, so that it takes as many steps as the other methods.
+
+    Reports mark it, since it has seen data that the others have not. The suite `all` gives it
+    CIFAR-10's training images in grey for FashionMNIST, and patches of photographs for `digits`.
     """
 
     name = "outlier-exposure"
     paper = "Hendrycks et al. 2019, arXiv:1812.04606"
     needs = ("auxiliary",)
 
-    outlier_weight: NonNegativeFloat = 0.5  # λ
+    outlier_weight: NonNegativeFloat = 0.5
+    """The weight λ of the outliers' term in the loss."""
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         return ExposedClassifier(backbone, classes, self.outlier_weight)

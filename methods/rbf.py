@@ -12,7 +12,11 @@ from .duq import DUQ, VariedNetwork
 
 
 class RBF(OtherForms):
-    """DUQ's kernels and loss, with centroids that learn by gradient, and no gradient penalty."""
+    """DUQ's kernels and loss, with centroids that learn by gradient, and no gradient penalty.
+
+    Its score and its defaults are those of `duq`. The centroids are parameters, so the optimiser's
+    weight decay moves them too.
+    """
 
     name = "rbf"
     paper = DUQ.paper
@@ -21,12 +25,20 @@ class RBF(OtherForms):
     saved_without: ClassVar = {"largest_centroid": 0}
 
     length_scale: PositiveFloat = DUQ.length_scale
+    """The kernels' length scale, σ."""
     centroid_size: PositiveInt | None = DUQ.centroid_size
+    """The size of a centroid, n. By default it is the feature width, if W fits."""
     largest_centroid: NonNegativeInt = DUQ.largest_centroid
+    """The most that the default n may be. At 0 there is no such limit."""
     loss: Literal["log-kernel", "kernel"] = DUQ.loss
+    """Whether the loss is computed from the "kernel" K or from the "log-kernel"."""
     loss_scale: PositiveFloat = DUQ.loss_scale
+    """A factor on the loss, which is summed over the classes."""
     weight_deviation: PositiveFloat | None = DUQ.weight_deviation
+    """The standard deviation of the initial W's entries. By default it is √(0.2 / width)."""
     centroid_deviation: PositiveFloat | None = DUQ.centroid_deviation
+    """The standard deviation of random initial centroids. By default they start at the class
+    means."""
 
     predict = DUQ.predict
 

@@ -29,6 +29,7 @@ class ReAct(PostHoc):
     published_grid: ClassVar = {"quantile": [0.85, 0.9, 0.95, 0.99]}
 
     quantile: Annotated[float, Field(gt=0, le=1)] = 0.9
+    """The quantile of the training features that gives t."""
 
     def fit(self, train: Outputs) -> None:
         entries = train.count * train.take(slice(1)).features.numel()

@@ -21,8 +21,9 @@ class RelativeMahalanobis(PostHoc):
     name = "relative-mahalanobis"
     paper = "Ren et al. 2021, arXiv:2106.09022"
 
-    # Added to both diagonals, as a share of Σ's mean variance. By default, as in `mahalanobis`.
     ridge: PositiveFloat | None = None
+    """The ridge that is added to both diagonals, as a share of Σ's mean variance. By default it is
+    what `mahalanobis` would add."""
 
     def fit(self, train: Outputs) -> None:
         self.means, index = class_means(train)

@@ -22,6 +22,7 @@ class Scale(PostHoc):
     published_grid: ClassVar = {"percentile": PERCENTILES}
 
     percentile: Annotated[float, Field(ge=0, lt=100)] = 85
+    """The percentile above which a feature counts among the largest."""
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
         features = outputs.features.double()

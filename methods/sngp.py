@@ -9,6 +9,9 @@ each input has a variance that shrinks its logits (the mean-field approximation)
 The defaults are the authors' current ones for CIFAR-10, in google/uncertainty-baselines. As there,
 the classes share one variance and φ is not multiplied by √(2 / its size). Here ΦᵀΦ is summed after
 the training, and not during its last epoch.
+
+Without a LayerNorm, the small `mlp` takes a few hundred steps to learn, and needs a lower learning
+rate for tiny batches. For a shorter training, set `length_scale = 0.8`.
 """
 
 import math
@@ -49,12 +52,22 @@ class SNGP(Method):
     scoring_options = ("ridge", "mean_field_factor", "score")
 
     spectral_bound: PositiveFloat = 6.0
-    random_features: PositiveInt = 1024  # the size of φ
-    length_scale: PositiveFloat | None = None  # per feature; by default, `AUTHORS_SCALE` in all
-    normalise: bool = False  # whether f first passes a LayerNorm, as in their earlier code
-    ridge: PositiveFloat = 1.0  # s
-    mean_field_factor: NonNegativeFloat = 20.0  # λ
+    """The largest spectral norm of a linear layer or a convolution."""
+    random_features: PositiveInt = 1024
+    """The number of random features in φ."""
+    length_scale: PositiveFloat | None = None
+    """The Gaussian kernel's length scale, which is multiplied by the square root of the feature
+    width. By default the product is the authors' 20, at any width. The data set `two-moons` sets a
+    product of 1."""
+    normalise: bool = False
+    """Whether f first passes a LayerNorm, as in the authors' earlier code. That discards how far
+    out an input lies."""
+    ridge: PositiveFloat = 1.0
+    """The ridge s in the variance."""
+    mean_field_factor: NonNegativeFloat = 20.0
+    """The factor λ on the variance. The data set `cifar100` sets the authors' 7.5."""
     score: Literal["dempster-shafer", "entropy", "variance"] = "dempster-shafer"
+    """The "dempster-shafer" score above, the "entropy" of softmax(z̃), or the "variance" v."""
 
     def build(self, backbone: Backbone, classes: int) -> Model:
         bound_layers(backbone, self.spectral_bound)

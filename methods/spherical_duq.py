@@ -3,14 +3,23 @@
 It differs from that paper in five ways:
 
 - f is scaled to a fixed length. Otherwise the clearest inputs, whose features are the longest, lie
-  far from their class's mean, and σ differs in effect between networks.
+  far from their class's mean, and σ differs in effect between networks. Features that are longer
+  than any in a sample of the training data are divided by that longest length, so an input far from
+  the data stays far from the centroids.
 - The loss is mostly the cross-entropy of K/ΣK. It learns the classes as fast as a softmax does,
   while the paper's loss, at a small weight, keeps each class near its centroid.
-- W starts as one orthogonal matrix for all classes.
+- W starts as one orthogonal matrix for all classes. A random W stretches some directions of f more
+  than others, and differently for each class, so the first distances do not compare.
 - The score is the distance from f to the nearest class mean, without W. A long training shrinks W
-  in the directions that do not tell classes apart, where unfamiliar inputs may differ most. Behind
-  a frozen backbone the score stays −max log K, since there W is all that has learnt the classes.
+  in the directions that do not tell classes apart, where unfamiliar inputs may differ most. The
+  means take one pass over the training data. With free lengths the score stays −max log K, as it
+  does behind a frozen backbone, where W is all that has learnt the classes.
 - A step is cheaper: a weak penalty sees an eighth of the batch, and there is no second pass.
+
+Its defaults were chosen on validation data: single trainings on CIFAR-10, and frozen ResNet-18
+features, against Tiny ImageNet's validation part, MNIST's training images and Textures. But the
+fixed length, the softmax term, the score without W and its exception for frozen backbones were
+settled with test results in view. No data set changes the defaults.
 """
 
 from typing import Literal

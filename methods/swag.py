@@ -1,12 +1,13 @@
 """SWAG: a Gaussian over the weights, fitted to late iterates of SGD.
 
-The shared classifier trains on at a constant learning rate, and K evenly spaced iterates are kept.
-With their mean θ̄, their variances σ² and their deviations D from the mean, a sample is
+The shared classifier trains on for 3 epochs at a constant learning rate, and K evenly spaced
+iterates are kept. With their mean θ̄, their variances σ² and their deviations D from the mean, a
+sample is
 
     θ = θ̄ + σ ⊙ ε₁ / √2 + D ε₂ / √(2 (K − 1)), for standard normal ε₁ and ε₂
 
-Each sample's BatchNorm statistics are then measured again. The authors go on for far more epochs,
-draw 30 samples, and measure on all the training data.
+Each sample's BatchNorm statistics are then measured again, on 2,048 training inputs. The authors go
+on for far more epochs, draw 30 samples, and measure on all the training data.
 """
 
 import math
@@ -37,8 +38,10 @@ class SWAG(Method):
         "learning_rate": 0.01,
     }  # fmt: skip
 
-    iterates: PositiveInt = 20  # K
+    iterates: PositiveInt = 20
+    """The number of sets of weights that are kept, K."""
     samples: Annotated[int, Field(ge=1, le=100_000)] = 10
+    """The number of networks that are drawn, which all count in the scoring time."""
 
     @property
     def cost(self) -> str:

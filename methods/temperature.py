@@ -31,8 +31,8 @@ class Temperature(PostHoc):
         p = softmax(z / T)
 
     T minimises the negative log likelihood of the validation split. The authors' code takes at
-    most 50 short L-BFGS steps, and this finds the minimum. If the validation split has no error,
-    T stays 1.
+    most 50 short L-BFGS steps, and this finds the minimum between 0.01 and 100. If the validation
+    split has no error there is no minimum, and T stays 1. The calibration metrics use p too.
     """
 
     name = "temperature"

@@ -27,7 +27,8 @@ class ViM(PostHoc):
     needs = ("logits", "last_layer")
     published_grid: ClassVar = {"dimension": [None, 256, 1000]}
 
-    dimension: PositiveInt | None = None  # D
+    dimension: PositiveInt | None = None
+    """The dimension D of the principal subspace."""
 
     def fit(self, train: Outputs) -> None:
         layer = self.last_layer

@@ -71,15 +71,16 @@ class Options(Settings):
     method: str | None = None
     """The method behind the label, if the label is not its name."""
     like: str | None = None
-    """Another label, whose method and settings this one starts from."""
+    """Another label, whose method, options, recipe and grid this one starts from."""
     recipe: dict[str, Any] = Field(default_factory=dict)
     """Changes to the benchmark's training recipe."""
     tune: Annotated[dict[str, Any], BeforeValidator(_none_if_false)] = Field(default_factory=dict)
-    """By option, the values to choose from. Given, even as `false`, it takes the place of the
-    method's published grid."""
+    """By option or `recipe.KEY`, the values to choose from. Given, even as `{}` or `false`, it
+    takes the place of the method's published grid."""
     criterion: Annotated[Literal["accuracy", "auroc"], AnyCase] | None = None
-    """What chooses from the grid: accuracy on the validation split, or AUROC against
-    `validation_ood`. The default is AUROC for a post-hoc method or a published grid."""
+    """What chooses from the grid: accuracy on the validation split, or the AUROC of that split
+    against `validation_ood`. The default is AUROC for a post-hoc method or a published grid, and
+    otherwise accuracy."""
 
 
 class Benchmark(QUESTION_KEYS, Settings):
@@ -94,21 +95,23 @@ class Benchmark(QUESTION_KEYS, Settings):
     """The labelled test split, if it is apart from the training data."""
     ood: Annotated[Names | None, _SET] = None
     """Out-of-distribution (OoD) data that methods should reject: a folder, a CSV, an npz file or a
-    data set's name."""
+    data set's name. A data set gives its test split, and mnist:train picks another."""
     near: Annotated[Names, _SPLITTING] = Field(default_factory=list)
     """The OoD sets that are near the training data, which get a mean of their own."""
     far: Annotated[Names, _SPLITTING] = Field(default_factory=list)
     """The OoD sets that are far from the training data, which get a mean of their own."""
     hold_out: Annotated[ClassNames | None, Flag(DATA, commas=True, with_suite=False)] = None
-    """Classes to leave out of training and use as OoD data. Without any OoD data, the default is
-    the last 30% of them."""
+    """Classes to leave out of training. Their test inputs become the OoD set held-out. Without any
+    OoD data, the default is the last 30% of three or more classes."""
     validation_ood: Annotated[str | None, _SET] = None
-    """OoD data for tuning options, apart from the data that is tested."""
+    """OoD data for tuning options, apart from the data that is tested. It turns on the methods'
+    published grids. A data set gives its training split."""
     auxiliary: Annotated[str | None, _SET] = None
-    """Outliers for the methods that train on some, such as outlier-exposure."""
+    """Outliers for the methods that train on some, such as outlier-exposure. They may not overlap a
+    test set."""
     validation_size: Annotated[NonNegativeInt | Share, _SPLITTING] = 0.1
     """The number or the share of training inputs that make the validation split, if the data has
-    none."""
+    none. 0 sets none aside."""
     test_size: Annotated[PositiveInt | Annotated[float, Field(gt=0, lt=1)], _SPLITTING] = 0.2
     """The number or the share of inputs that make the test split, if the data has none."""
     group: Annotated[str | None, _SPLITTING] = None
@@ -122,7 +125,7 @@ class Benchmark(QUESTION_KEYS, Settings):
     """Leave out unreadable images and rows instead of stopping."""
     backbone: Annotated[str | None, Flag(NETWORK, names="network")] = None
     """The network: a built-in one (see `uqbench list`), any timm model's name, or your own as
-    file.py:name."""
+    file.py:name. The default is small-cnn, or mlp for features."""
     fine_tune: Annotated[bool, _INPUTS] = False
     """Train all of a pretrained backbone. By default only its head is trained."""
     checkpoint: Annotated[
@@ -148,7 +151,8 @@ class Benchmark(QUESTION_KEYS, Settings):
     """The two values that become black and white in images that are not 8-bit, such as 7000 and
     9000 for a thermal camera's."""
     mean: Annotated[Annotated[list[float], BeforeValidator(listed)] | None, _INPUTS_LIST] = None
-    """The mean to subtract from each channel or feature. For images, its scale is from 0 to 1."""
+    """The mean to subtract: one value, or one for each channel or feature. For images, its scale is
+    from 0 to 1. The default is a pretrained model's own, or the training split's."""
     deviation: Annotated[
         Annotated[list[PositiveFloat], BeforeValidator(listed)] | None, _INPUTS_LIST
     ] = None
@@ -159,13 +163,13 @@ class Benchmark(QUESTION_KEYS, Settings):
     """Never fit on the validation split. By default, with a frozen backbone and little data,
     methods are cross-fitted and then fitted on it too."""
     recipe: Annotated[dict[str, Any], AfterValidator(_canonical)] = Field(default_factory=dict)
-    """How networks are trained."""
+    """How networks are trained, as a table of the recipe's keys."""
     methods: Names | None = None
     """The labels to compare, in place of the suite's."""
     seeds: Seeds | None = None
     """The number of repeats, in place of the suite's."""
     options: dict[str, Options] = Field(default_factory=dict)
-    """By label, settings that apply after the suite's."""
+    """By label, settings that override the suite's `options` key by key."""
     references: Annotated[list[Reference], BeforeValidator(listed)] = Field(default_factory=list)
     """Figures from elsewhere, which the report shows beside the run's own."""
 
@@ -191,15 +195,17 @@ class Benchmark(QUESTION_KEYS, Settings):
 
 class Suite(Settings):
     seeds: Seeds = 1
-    """How many times to repeat each benchmark, each with another random seed."""
+    """How many times to repeat each benchmark, each with another random seed. The most is 1,000."""
     methods: Names | None = None
-    """The labels to compare. The default depends on the data and on the classifier."""
+    """The methods, pairings or labels to compare. The default depends on the data and on the
+    classifier."""
     skip_missing_data: bool = False
     """Leave out the sets and benchmarks whose data cannot be had, instead of stopping."""
     options: dict[str, Options] = Field(default_factory=dict)
     """By label, its method, options, recipe and grid."""
     include: Names = Field(default_factory=list)
-    """Built-in suites whose benchmarks come first."""
+    """Built-in suites to run too, whose benchmarks come first. They keep their methods and seeds
+    unless this suite sets those."""
     benchmarks: dict[str, Benchmark] = Field(default_factory=dict)
     """By name, each benchmark's keys."""
     slurm: dict[str, Any] = Field(default_factory=dict)
