@@ -8,7 +8,7 @@ READY := .venv/.ready
 # Tests are small, so a process for each core is faster than threads.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
-.PHONY: setup bench report publish prune speed test test-slow test-gpu lint
+.PHONY: setup bench report publish prune docs speed test test-slow test-gpu lint
 
 setup: $(READY)
 
@@ -37,6 +37,9 @@ publish:
 
 prune:
 	$(PYTHON) reports/published/prune.py
+
+docs: $(READY)
+	$(BIN)/python docs/reference.py
 
 speed: $(READY)
 	$(BIN)/python -m uqbench.benchmarks.speed $(ARGS)

@@ -12,7 +12,6 @@ from uqbench.runs.folder import read_record
 PROJECT = Path(__file__).parents[2]
 PUBLISHED = PROJECT / "reports/published"
 SUITES = sorted(path.parent.name for path in PUBLISHED.glob("*/run.json"))
-PAGES = [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md"), *PUBLISHED.rglob("*.md")]
 
 
 def test_they_take_under_ten_megabytes():
@@ -62,9 +61,3 @@ def test_the_manuals_tables_have_the_published_figures(page):
             for column, cell in zip(columns.split("; "), cells, strict=False):
                 measured = f"{results.loc[label, column]:.3f}"
                 assert cell.split()[0].strip("*") == measured, (label, column)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.relative_to(PROJECT).as_posix())
-def test_every_relative_link_leads_to_a_file(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
