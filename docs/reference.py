@@ -15,7 +15,7 @@ from pydantic import BaseModel, TypeAdapter
 import uqbench
 from uqbench.cli import app
 from uqbench.experiment.configured import Labels
-from uqbench.experiment.flags import FLAGS, spelt
+from uqbench.experiment.flags import FLAGS
 from uqbench.experiment.schema import (
     Benchmark,
     Options,
@@ -25,6 +25,7 @@ from uqbench.experiment.schema import (
     read_suite,
 )
 from uqbench.interface.options import option_types
+from uqbench.messages.flags import spelt
 from uqbench.plugins.registry import load_registry
 from uqbench.training.recipe import Recipe
 
@@ -104,7 +105,8 @@ def options_of(method: type[uqbench.Method]) -> list[Setting]:
             match pair:
                 case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
                     texts[name] = text
-    types = option_types(method)
+    kind: type = method
+    types = option_types(kind)
     return [
         Setting(name, code([toml(value)]), texts.get(name, ""), choices_of(types[name]))
         for name, value in method().options.items()
@@ -118,7 +120,7 @@ def keys_of(model: type[BaseModel]) -> list[Setting]:
         field = model.model_fields[name]
         unset = field.is_required() or field.default_factory or field.default is None
         default = "" if unset else code([toml(field.default)])
-        choices = choices_of(TypeAdapter(field.annotation))
+        choices = choices_of(TypeAdapter(field.rebuild_annotation()))
         keys.append(Setting(name, default, field.description or "", choices))
     return keys
 
@@ -144,8 +146,9 @@ def method_section(kind: type[uqbench.Method]) -> Iterator[str]:
     method = kind()
     summary, _, details = (inspect.getdoc(kind) or "").partition("\n\n")
     opening = inspect.getdoc(sys.modules[kind.__module__]) or ""
-    says_more = ":" in opening or "\n" in opening  # it spells out the name, or has the formulas
-    yield from (f"### `{kind.name}`", summary, opening * says_more, details)
+    # A file's own docstring counts if it has the formulas, or spells out the name after a colon.
+    texts = [summary, opening] if "\n" in opening else [opening * (":" in opening), summary]
+    yield from (f"### `{kind.name}`", *texts, details)
     facts = {
         "Paper": kind.paper or "none, as it is uqbench's own",
         "Cost": method.cost,
@@ -215,7 +218,9 @@ def suites_page() -> Iterator[str]:
 
 def commands() -> dict[str, Any]:
     group: Any = typer.main.get_command(app)
-    return {name: group.get_command(None, name) for name in group.list_commands(None)}
+    context = group.context_class(group)
+    # Some commands get their flags only as they are resolved.
+    return {x: group.resolve_command(context, [x])[1] for x in group.list_commands(context)}
 
 
 def commands_page() -> Iterator[str]:

@@ -18,8 +18,8 @@ It differs from that paper in five ways:
 
 Its defaults were chosen on validation data: single trainings on CIFAR-10, and frozen ResNet-18
 features, against Tiny ImageNet's validation part, MNIST's training images and Textures. But the
-fixed length, the softmax term, the score without W and its exception for frozen backbones were
-settled with test results in view. No data set changes the defaults.
+fixed length, the softmax term and the score without W were sought with test results in view, and
+the exception for frozen backbones was settled so. No data set changes the defaults.
 """
 
 from typing import Literal

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from uqbench.experiment.flags import RunFlags
+from uqbench.experiment.flags import FLAGS, RunFlags
 from uqbench.experiment.schema import Benchmark, Options, Suite
+from uqbench.messages.flags import spelt
 from uqbench.training.recipe import Recipe
 
 reference = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "docs/reference.py")))
@@ -21,6 +22,11 @@ SETTINGS = {kind.name: reference.options_of(kind) for kind in reference.built_in
 def test_the_pages_are_current():
     written = {file.name: file.read_text("utf-8") for file in reference.FOLDER.glob("*.md")}
     assert written == reference.pages(), "Run `make docs`."
+
+
+def test_every_flag_of_run_is_listed():
+    page = (reference.FOLDER / "commands.md").read_text("utf-8")
+    assert [name for name in FLAGS if f"| `{spelt(name)}` |" not in page] == []
 
 
 @pytest.mark.parametrize("owner", SETTINGS)
