@@ -4,12 +4,10 @@ import shutil
 import subprocess
 import sys
 
-import numpy as np
 import pandas as pd
 import pytest
 
 from uqbench import BadInput, load_detector, load_run
-from uqbench.plugins.registry import load_registry
 
 PLUGIN = """
 from uqbench import PostHoc
@@ -79,20 +77,6 @@ def test_exported_scores_match_the_run(
     for name in ("parts", "scrap"):
         path = measurements / f"{name}.csv"
         assert_scores_match(detector.predict(path), f"{path}:", run, method, name, seed=1)
-
-
-@pytest.mark.slow
-def test_every_built_in_method_ships(uqbench, photos, tmp_path, assert_scores_match):
-    methods = [*load_registry().methods, "knn@duq"]
-    command = "run --train {} --ood {} --auxiliary {} --size 8 --epochs 20 --out {} --methods "
-    noise = np.random.default_rng(0).integers(0, 256, (64, 8, 8, 3), np.uint8)
-    np.savez(tmp_path / "noise.npz", images=noise)
-    paths = (photos / "parts", photos / "scrap", tmp_path / "noise.npz", tmp_path / "run")
-    uqbench(command + ",".join(methods), *paths)
-    for method in methods:
-        uqbench(f"export {{}} --method {method} --out {{}}", tmp_path / "run", tmp_path / "d")
-        decisions = load_detector(tmp_path / "d").predict(photos / "scrap")
-        assert_scores_match(decisions, f"{photos}/scrap/", tmp_path / "run", method, "scrap")
 
 
 def test_the_summary_says_what_the_threshold_does_on_the_test_sets(uqbench, run, tmp_path):

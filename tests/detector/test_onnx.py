@@ -21,7 +21,23 @@ from uqbench.detector.tracing import traced
 from uqbench.inputs.images.conversion import read_image
 from uqbench.plugins.registry import load_registry
 
+LABELS = [*sorted(load_registry().methods), "knn@duq", "mahalanobis@sngp"]
 TAKE_GRADIENTS = {"odin"}
+EVERY_METHOD = """
+methods = {labels}
+# A graph repeats the network for each member or sample.
+options.ensemble.members = 2
+options.mc-dropout.samples = 3
+options.swag.samples = 2
+options.duq.score = "distance"
+
+[benchmarks.parts]
+train = '{scenes}/parts'
+ood = ['{scenes}/scrap']
+auxiliary = "noise.npz"
+size = 16
+epochs = 30
+"""
 PLUGIN = """
 import numpy as np
 import torch
@@ -93,38 +109,25 @@ def every_method(uqbench, scenes, tmp_path_factory):
     (folder / "mine.py").write_text(PLUGIN)
     noise = np.random.default_rng(0).integers(0, 256, (64, 16, 16, 3), np.uint8)
     np.savez(folder / "noise.npz", images=noise)
-    command = "run --train {} --ood {} --auxiliary {} --plugin {} --out {} --size 16 --epochs 30"
-    paths = (scenes / "parts", scenes / "scrap", folder / "noise.npz", folder / "mine.py")
-    methods = ",".join([*load_registry().methods, "knn@duq", "mahalanobis@sngp"])
-    uqbench(f"{command} --methods {methods}", *paths, folder / "run")
+    (folder / "suite.toml").write_text(EVERY_METHOD.format(labels=LABELS, scenes=scenes))
+    paths = (folder / "suite.toml", folder / "mine.py", folder / "run")
+    uqbench("run {} --plugin {} --out {}", *paths)
     return folder
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "method",
-    [*sorted(load_registry().methods.keys() - TAKE_GRADIENTS), "knn@duq", "mahalanobis@sngp"],
-)
-def test_every_method_without_a_gradient_is_served(uqbench, every_method, files, method):
-    out = every_method / method
-    uqbench(f"export {{}} --method {method} --onnx --out {{}}", every_method / "run", out)
-    assert_serves_as_predict_does(out, files)
-
-
-@pytest.mark.slow
-def test_duqs_kernel_distance_is_served(uqbench, scenes, files, write, tmp_path):
-    suite = f"""
-        methods = ["duq"]
-        options.duq.score = "distance"
-        [benchmarks.parts]
-        train = '{scenes / "parts"}'
-        ood = ['{scenes / "scrap"}']
-        size = 16
-        epochs = 30
-    """
-    uqbench("run {} --out {}", write("suite.toml", suite), tmp_path / "run")
-    uqbench("export {} --method duq --onnx --out {}", tmp_path / "run", tmp_path / "detector")
-    assert_serves_as_predict_does(tmp_path / "detector", files)
+@pytest.mark.parametrize("method", LABELS)
+def test_every_method_ships_and_without_a_gradient_is_served(
+    uqbench, every_method, scenes, files, assert_scores_match, method
+):
+    run, out, as_graph = every_method / "run", every_method / method, method not in TAKE_GRADIENTS
+    # The frame check is most of a graph, and the same for every method. Other tests serve it.
+    command = f"export {{}} --method {method} --no-frame-check --out {{}}"
+    uqbench(command + " --onnx" * as_graph, run, out)
+    decisions = load_detector(out).predict(scenes / "scrap")
+    assert_scores_match(decisions, f"{scenes}/scrap/", run, method, "scrap")
+    if as_graph:
+        assert_serves_as_predict_does(out, files)
 
 
 @pytest.mark.slow
@@ -146,7 +149,7 @@ def test_a_plugin_is_served_once_its_file_is_named(uqbench, every_method, files)
     ],
 )
 def test_what_no_graph_can_do_is_refused_by_name(uqbench, every_method, tmp_path, method, cause):
-    command = f"export {{}} --method {method} --onnx --out {{}} --plugin {{}}"
+    command = f"export {{}} --method {method} --onnx --no-frame-check --out {{}} --plugin {{}}"
     paths = (every_method / "run", tmp_path / "detector", every_method / "mine.py")
     refusal = uqbench(command, *paths, status=2)
     assert f"{method} cannot be written as ONNX" in refusal
