@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.model_selection import ParameterGrid
 from typer.testing import CliRunner
 from uqbench.methods.mahalanobis import LEAST_RIDGE
 
@@ -131,10 +132,11 @@ def test_a_few_steps_of_each_suite_score_every_method(tiny_data, bench, name):
         for ood in benchmark.ood
     }
     assert run.curves["epoch"].max() <= 2
-    assert len(run.tuning) == (13 if name == "paper" else 0)
+    methods = [each for x in run.record.benchmarks.values() for each in x.methods.values()]
+    assert len(run.tuning) == sum(len(ParameterGrid(each.grid)) for each in methods if each.grid)
 
 
-@pytest.mark.slow
+@pytest.mark.slow(seconds=60)
 def test_the_moons_report_has_its_figures_and_says_that_it_was_cut_short(tmp_path):
     command = ["run", "moons", "--seeds", "1", "--max-steps", "2", "--out", str(tmp_path)]
     assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 0

@@ -46,13 +46,15 @@ def test_a_label_starts_from_the_one_that_it_is_like(write):
 
 
 def test_included_benchmarks_keep_their_methods_and_seeds_unless_the_suite_sets_them(write):
+    quick = read_suite(built_in_suites()["quick"])
+    own = {
+        name: (spec.seeds or quick.seeds, spec.methods or quick.methods)
+        for name, spec in quick.benchmarks.items()
+    }
     kept = read_suite(write("a.toml", "include = 'Quick'")).benchmarks
-    assert {name: spec.seeds for name, spec in kept.items()} == {
-        "moons": 3, "digits": 1, "fashion": 1,
-    }  # fmt: skip
-    assert kept["digits"].methods == ["softmax", "ensemble", "mahalanobis", "duq", "spherical-duq"]
+    assert {name: (spec.seeds, spec.methods) for name, spec in kept.items()} == own
     changed = read_suite(write("b.toml", "include = 'quick'\nseeds = 2\nmethods = 'knn'"))
-    assert [(x.seeds, x.methods) for x in changed.benchmarks.values()] == [(2, ["knn"])] * 3
+    assert [(x.seeds, x.methods) for x in changed.benchmarks.values()] == [(2, ["knn"])] * len(own)
 
 
 @pytest.mark.parametrize("name", built_in_suites())

@@ -71,7 +71,8 @@ def test_a_job_that_slurm_keeps_stopping_gives_up(tmp_path, monkeypatch):
     from uqbench.jobs.slurm import MAX_RESTARTS, Resumable
 
     monkeypatch.setenv("SLURM_RESTART_COUNT", str(MAX_RESTARTS - 1))
-    assert Resumable().checkpoint("{}", tmp_path / "outcome") is not None
+    assert Resumable().checkpoint("{}", tmp_path / "outcome").args == ("{}", tmp_path / "outcome")
+    assert not (tmp_path / "outcome").exists()
     monkeypatch.setenv("SLURM_RESTART_COUNT", str(MAX_RESTARTS))
     assert Resumable().checkpoint("{}", tmp_path / "outcome") is None
     assert "Raise sbatch's `time`" in (tmp_path / "outcome").read_text()

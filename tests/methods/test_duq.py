@@ -94,7 +94,8 @@ def test_the_spherical_loss_is_autograds_through_the_scaling(weight):
 
 
 def test_the_two_sided_penalty_is_on_by_default():
-    assert DUQ().penalty == "two-sided" and DUQ().penalty_weight > 0
+    assert penalty_gradients().any()
+    assert penalty_gradients().equal(penalty_gradients(penalty="two-sided"))
 
 
 @pytest.mark.parametrize(("classes", "share"), [(2, 1), (10, 1), (40, 0.25)])

@@ -1,10 +1,14 @@
 """Published grids, and the assumptions that methods state."""
 
+import json
+
 import pytest
 import torch
+from sklearn.model_selection import ParameterGrid
 
 import uqbench
 from uqbench import Outputs
+from uqbench.plugins.registry import load_registry
 from uqbench.training.inference import predict_inputs
 
 ASSUMING = ["ash", "scale", "dice"]
@@ -25,20 +29,20 @@ def compare(methods, shift=0, **given):
 
 
 def test_validation_ood_is_all_that_tuning_needs():
-    run = compare(["ash", "scale", "gen", "nci", "react", "knn", "fdbd", "nnguide", "energy"])
-    tried = run.tuning.groupby("method", observed=True).size().to_dict()
-    assert tried == {
-        "ash": 7,
-        "scale": 7,
-        "gen": 7,
-        "nci": 4,
-        "react": 4,
-        "knn": 3,
-        "fdbd": 2,
-    }  # of 150 inputs
-    for _, trials in run.tuning.groupby("method", observed=True):
+    names = ["ash", "scale", "gen", "nci", "react", "knn", "fdbd", "nnguide", "energy"]
+    run = compare(names)
+    assert set(run.tuning["method"]) == {x for x in names if load_registry().method(x).grid_for(3)}
+    chosen = {}
+    for name, trials in run.tuning.groupby("method", observed=True):
+        grid = ParameterGrid(load_registry().method(name).grid_for(3))
+        possible = [x for x in grid if (x.get("neighbours") or 0) <= 150]  # the training inputs
+        tried = [json.loads(options) for options in trials["options"]]
+        assert len(tried) == len(possible) and all(options in tried for options in possible)
+        chosen[name] = tried[trials["chosen"].argmax()]
         assert trials.query("chosen")["value"].item() == trials["value"].max()
-    assert not len(compare(["ash"], validation_ood=None).tuning)
+    fixed = compare(names, options=chosen, validation_ood=None)
+    assert not len(fixed.tuning) and not len(compare(["ash"], validation_ood=None).tuning)
+    assert fixed.samples["uncertainty"].equals(run.samples["uncertainty"])
 
 
 def test_fdbds_other_candidate_divides_by_the_features_length(on_features, clusters):

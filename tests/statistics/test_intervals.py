@@ -1,6 +1,6 @@
 """The statistics against formulas worked out elsewhere, and against simulations with a known truth.
 
-`pytest -m slow -s tests/evaluation/test_statistics.py` prints the figures of docs/metrics.md.
+`pytest -m slow -s tests/statistics/test_intervals.py` prints the figures of docs/metrics.md.
 """
 
 from collections import defaultdict
@@ -221,7 +221,7 @@ def test_they_also_hold_on_small_sets_near_a_perfect_score(main_metrics):
     assert all(covered >= 0.92 and false <= 0.07 for covered, false in rates.values())
 
 
-@pytest.mark.slow
+@pytest.mark.slow(seconds=60)
 def test_a_gap_of_five_points_is_found(main_metrics):
     random, sampling, runs = np.random.default_rng(0), independent(10_000, 10_000), 200
     found = []
@@ -234,7 +234,7 @@ def test_a_gap_of_five_points_is_found(main_metrics):
 
 
 @pytest.mark.slow
-def test_few_seeds_miss_small_gaps_and_rare_failures():
+def test_small_gaps_and_rare_failures_fare_no_worse_than_the_manual_says():
     random, sampling = np.random.default_rng(0), independent(2000)
 
     def measured(values):
@@ -249,5 +249,5 @@ def test_few_seeds_miss_small_gaps_and_rare_failures():
     bounds = np.array([interval(measured(run), sampling) for run in runs])
     covered = ((bounds[:, 0] <= 0.88) & (bounds[:, 1] >= 0.88)).mean()
     print(f"\nA gap of 0.02 found, by seeds: {power}. Covered with rare failures: {covered:.0%}")
-    assert power[3] < 0.2 < power[5] < 0.9 < power[10]
-    assert covered < 0.8
+    assert power[3] >= 0.1 and power[5] >= 0.45 and power[10] >= 0.95
+    assert covered >= 0.38

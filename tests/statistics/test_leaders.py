@@ -1,4 +1,4 @@
-"""`pytest -s tests/evaluation/test_leaders.py` prints the figures of docs/metrics.md."""
+"""`pytest -s tests/statistics/test_leaders.py` prints the figures of docs/metrics.md."""
 
 import numpy as np
 import pytest

@@ -1,7 +1,9 @@
 """Every metric of the table against the jackknife, and against simulations with a known truth.
 
-`pytest -m slow -s tests/evaluation/test_table.py` prints the figures of docs/metrics.md.
+`pytest -m slow -s tests/statistics/test_table.py` prints the figures of docs/metrics.md.
 """
+
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -37,7 +39,7 @@ def drawn(random, count, overconfidence=1.5):
     return {"id": inside, "ood": outside}
 
 
-# The jackknife does not hold for a quantile, so test_statistics.py simulates the thresholds.
+# The jackknife does not hold for a quantile, so test_intervals.py simulates the thresholds.
 @pytest.mark.parametrize("name", [name for name in METRICS if not name.startswith("fpr")])
 @pytest.mark.parametrize("decimals", [0, 9], ids=["ties", "distinct"])
 def test_an_influence_is_what_leaving_the_input_out_changes(name, decimals):
@@ -79,30 +81,47 @@ def test_one_declaration_takes_a_metric_to_the_results_and_intervals(needs, monk
     check_figures(Reference(source="x", spread={"noise": {"a": 7}} if needs == "ood" else {"a": 7}))
 
 
-def coverage(name, count, overconfidence=1.5, runs=1000):
-    metric, random = METRICS[name], np.random.default_rng(0)
-    truth = metric.value(*metric.arguments(drawn(random, 2_000_000, overconfidence)))
-    covered = []
-    for _ in range(runs):
-        arguments = metric.arguments(drawn(random, count, overconfidence))
-        parts = metric.influence(*arguments)
-        positions = np.arange(sum(map(len, parts)))
-        sampling = Sampling(np.split(positions, [count])[: len(parts)], positions)
-        measured = Measurement({0: metric.value(*arguments)}, np.concatenate(parts))
-        low, high = interval(measured, sampling, metric.range)
-        covered.append(low <= truth <= high)
-    return np.mean(covered)
+def interval_on(sets, metric):
+    arguments = metric.arguments(sets)
+    parts = metric.influence(*arguments)
+    positions = np.arange(sum(map(len, parts)))
+    sampling = Sampling(np.split(positions, [len(sets["id"]["correct"])])[: len(parts)], positions)
+    measured = Measurement({0: metric.value(*arguments)}, np.concatenate(parts))
+    return interval(measured, sampling, metric.range)
+
+
+@pytest.fixture(scope="module")
+def coverage():
+    """By metric and number of ID inputs: the share of intervals that hold the truth."""
+    random = np.random.default_rng(0)
+    endless, start = drawn(random, 2_000_000), random.bit_generator.state
+    truth = {name: metric.value(*metric.arguments(endless)) for name, metric in METRICS.items()}
+    covered = defaultdict(list)
+    for count in (200, 2000):
+        random.bit_generator.state = start
+        for run in range(4000):
+            sets = drawn(random, count)
+            # ECE's coverage is too near its bound to tell from 1,000 test sets.
+            for name in METRICS if run < 1000 else ["ece"]:
+                low, high = interval_on(sets, METRICS[name])
+                covered[name, count].append(low <= truth[name] <= high)
+    return {key: np.mean(each) for key, each in covered.items()}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", METRICS)
-def test_intervals_cover_the_value_on_endless_test_sets(name):
-    runs = 4000 if name == "ece" else 1000  # which is too near the bound to tell from fewer
-    small, large = coverage(name, 200, runs=runs), coverage(name, 2000, runs=runs)
+def test_intervals_cover_the_value_on_endless_test_sets(coverage, name):
+    small, large = coverage[name, 200], coverage[name, 2000]
     print(f"\n{name}: {small:.1%} with 200 ID inputs, {large:.1%} with 2,000")
-    assert large >= 0.92 and (small >= 0.9 or name == "ece")
+    assert large >= 0.92
+    assert small >= (0.8 if name == "ece" else 0.9)  # ECE is biased upward on small sets
 
 
-@pytest.mark.slow
-def test_the_interval_of_ece_misses_the_zero_of_a_calibrated_classifier():
-    assert coverage("ece", 2000, overconfidence=1, runs=200) < 0.1
+@pytest.mark.slow(seconds=30)
+def test_the_interval_of_ece_starts_near_zero_for_a_calibrated_classifier_alone():
+    random = np.random.default_rng(0)
+    calibrated, overconfident = (
+        [interval_on(drawn(random, 2000, factor), METRICS["ece"])[0] for _ in range(200)]
+        for factor in (1, 1.5)
+    )
+    assert np.quantile(calibrated, 0.95) < 0.02 < np.quantile(overconfident, 0.05)

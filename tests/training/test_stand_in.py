@@ -64,7 +64,9 @@ def test_a_method_scores_as_on_the_cpu_and_waits_only_for_its_answer(checker, la
             trainer.step()
             counts.reset()
             trainer.step()
-    if label != "due":  # GPyTorch checks its Cholesky factors on the host
+    if label == "due":  # GPyTorch checks its Cholesky factors on the host
+        assert scoring[0] <= 9 and scoring[1] == 0 and len(counts.waits) <= 10
+    else:
         assert (scoring, counts.waits) == ((1, 0), [])
     loaded = fitted.method.load(tmp_path / "method")
     expected = predict_inputs(loaded, subject.inside).uncertainty
