@@ -47,8 +47,9 @@ speed: $(READY)
 test: $(READY)
 	$(PYTEST) $(ARGS)
 
+# tests/conftest.py puts the longest files first. xdist would go by their number of tests.
 test-slow: $(READY)
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) --no-loadscope-reorder -m slow $(ARGS)
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m gpu $(ARGS)

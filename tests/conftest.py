@@ -12,6 +12,21 @@ settings.load_profile("seeded")
 REAL_DATA = os.environ.get("UQBENCH_DATA")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Start the longest files first, so that the workers end together.
+
+    A long file says roughly what it takes, with `pytest.mark.slow(seconds=...)` on any test.
+    """
+    seconds = {
+        item.path: mark.kwargs["seconds"]
+        for item in items
+        for mark in item.iter_markers("slow")
+        if "seconds" in mark.kwargs
+    }
+    items.sort(key=lambda item: -seconds.get(item.path, 0))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """Keep every test away from the user's data, cache and network."""
@@ -28,6 +43,13 @@ def cache(tmp_path, monkeypatch):
     """An empty cache. Tests without this fixture share one, and so share trainings."""
     monkeypatch.setenv("UQBENCH_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    """A cache that all xdist workers see, for tests in different files that train the same."""
+    own = tmp_path_factory.getbasetemp()
+    return (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "shared-cache"
 
 
 @pytest.fixture(scope="session")

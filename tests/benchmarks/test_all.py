@@ -16,8 +16,9 @@ def test_its_benchmarks_are_the_quick_suites():
     assert keys("all") == keys("quick")
 
 
-@pytest.mark.slow
-def test_every_method_runs_on_the_embedded_data(bench):
+@pytest.mark.slow(seconds=40)
+def test_every_method_runs_on_the_embedded_data(bench, shared_cache, monkeypatch):
+    monkeypatch.setenv("UQBENCH_CACHE", str(shared_cache))  # for the networks of `quick`
     embedded, _, rest = FILE.read_text().partition("[benchmarks.fashion]")
     assert rest
     # By default ASH keeps so few of this narrow network's features that its AUROC ranges from

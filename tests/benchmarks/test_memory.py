@@ -5,7 +5,7 @@ import sys
 import pytest
 
 
-@pytest.mark.slow
+@pytest.mark.slow(seconds=40)
 def test_methods_fit_on_100_000_wide_features_within_two_gigabytes():
     command = [sys.executable, "-m", "uqbench.benchmarks.speed.memory"]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -76,14 +76,15 @@ def test_a_suite_gives_openoods_pixels_and_groups(suite, network, resized, kept,
         np.testing.assert_array_equal(subset.data.inputs[0], theirs)
 
 
-@pytest.mark.slow
+@pytest.mark.slow(seconds=60)
 def test_cifar10_runs_on_a_tree_from_the_real_lists(bench, tmp_path):
     if "UQBENCH_TEST_OPENOOD" not in os.environ:
         pytest.skip("needs UQBENCH_TEST_OPENOOD, a zip file with OpenOOD's lists for CIFAR-10")
     root, lists = tmp_path / "openood", {}
     for file in zipfile.Path(os.environ["UQBENCH_TEST_OPENOOD"], f"{LISTS}/").iterdir():
         lines = file.read_text().splitlines()
-        lists[file.stem] = lines[:: len(lines) // (1000 if "train" in file.name else 20)]
+        # ViM's smallest candidate needs more than 256 training images.
+        lists[file.stem] = lines[:: len(lines) // (270 if "train" in file.name else 10)]
         write_list(root / LISTS / file.name, lists[file.stem])
         write_images(root / "images_classic", lists[file.stem])
     torch.manual_seed(0)

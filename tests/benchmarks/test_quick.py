@@ -1,10 +1,11 @@
 """The quick suite as users get it: from a wheel, and on real data."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
-import sysconfig
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
@@ -15,14 +16,14 @@ from scipy.spatial import KDTree
 
 from uqbench import load_run
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.slow(seconds=250)
 
 PROJECT = Path(__file__).parents[2]
 SOURCES = ("uqbench", "methods", "datasets", "benchmarks")
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
+def installed(tmp_path_factory, shared_cache):
     """The wheel, and the run of `quick` that it makes in a new environment, without data."""
     folder = tmp_path_factory.mktemp("wheel")
     for name in SOURCES:
@@ -38,9 +39,10 @@ def installed(tmp_path_factory):
     # Gigabytes of dependencies are borrowed. A path entry runs no .pth file, so the checkout's
     # editable install stays out of sight.
     (packages,) = folder.glob("env/lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "borrowed.pth").write_text(str(Path(np.__file__).parents[1]))
     unset = ("UQBENCH_WORKERS", "PYTHONPATH")
     environment = {name: value for name, value in os.environ.items() if name not in unset}
+    environment["UQBENCH_CACHE"] = str(shared_cache)
     command = [folder / "env/bin/uqbench", "run", "quick"]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -80,14 +82,30 @@ def test_on_the_moons_duq_is_certain_only_near_the_data_and_the_ensemble_far_fro
     assert share("ensemble", distances > 0.5, 0.95) > 0.8
 
 
-def test_on_fashion_no_method_is_broken(bench, real_data):
+@pytest.fixture
+def on_fashion(bench, real_data):
+    """Gives the results of some methods on quick's `fashion`, with the given changes to it."""
     real_data("fashion-mnist-train", "fashion-mnist-test", "mnist-test", "notmnist-test")
     text = (PROJECT / "benchmarks/quick.toml").read_text("utf-8")
-    run = bench(
-        text[text.index("[benchmarks.fashion]") :], methods=["softmax", "mahalanobis", "duq"]
-    )
-    value = run.results.set_index(["method", "ood", "metric"])["value"]
+
+    def run(methods, **changes):
+        keys = tomllib.loads(text)["benchmarks"]["fashion"] | changes
+        lines = [f"benchmarks.fashion.{key} = {json.dumps(value)}" for key, value in keys.items()]
+        results = bench("\n".join(lines), methods=methods).results
+        return results.set_index(["method", "ood", "metric"])["value"]
+
+    return run
+
+
+def test_on_fashion_the_classifier_is_accurate_and_its_features_tell_digits_apart(on_fashion):
+    value = on_fashion(["softmax", "mahalanobis"])
     assert value["softmax", "", "accuracy"] >= 0.90
+    assert value["mahalanobis", "mnist", "auroc"] >= 0.97
+
+
+def test_on_fashion_duq_keeps_up_with_the_classifier_and_tells_digits_apart(on_fashion):
+    # With quick's own size and epochs, DUQ takes five minutes on one core.
+    value = on_fashion(["softmax", "duq"], size=14, epochs=1)
+    assert value["softmax", "", "accuracy"] >= 0.85
     assert value["duq", "", "accuracy"] >= value["softmax", "", "accuracy"] - 0.02
     assert value["duq", "mnist", "auroc"] >= 0.88
-    assert value["mahalanobis", "mnist", "auroc"] >= 0.97

@@ -98,7 +98,7 @@ def test_an_unknown_row_is_refused_with_the_choices():
         speed.main(["cnn"])
 
 
-@pytest.mark.slow
+@pytest.mark.slow(seconds=90)
 def test_a_whole_run_counts_only_if_every_method_ran():
     one_pass, everything = whole_runs.post_hoc_methods()
     assert {"softmax", "mahalanobis"} <= set(one_pass) <= set(everything) - {"duq", "ensemble"}

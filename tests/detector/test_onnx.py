@@ -115,7 +115,7 @@ def every_method(uqbench, scenes, tmp_path_factory):
     return folder
 
 
-@pytest.mark.slow
+@pytest.mark.slow(seconds=160)
 @pytest.mark.parametrize("method", LABELS)
 def test_every_method_ships_and_without_a_gradient_is_served(
     uqbench, every_method, scenes, files, assert_scores_match, method

@@ -25,7 +25,7 @@ def test_the_researchers_example_compares_and_ships(tmp_path):
     assert known > 85 and unseen < 40
 
 
-@pytest.mark.slow
+@pytest.mark.slow(seconds=40)
 def test_the_engineers_example_goes_from_folders_to_a_served_decision(tmp_path):
     command = [sys.executable, EXAMPLES / "ship_a_detector.py"]
     printed = subprocess.check_output(command, cwd=tmp_path, text=True)

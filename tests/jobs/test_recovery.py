@@ -12,7 +12,10 @@ from typer.testing import CliRunner
 from uqbench import load_run
 from uqbench.cli import app
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="forks")]
+pytestmark = [
+    pytest.mark.slow(seconds=140),
+    pytest.mark.skipif(sys.platform != "linux", reason="forks"),
+]
 
 SUITE = """
     methods = ["softmax", "mahalanobis", "duq"]

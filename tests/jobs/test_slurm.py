@@ -6,7 +6,7 @@ import pytest
 
 from uqbench import load_run
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("slurm")]
+pytestmark = [pytest.mark.slow(seconds=100), pytest.mark.usefixtures("slurm")]
 
 
 def queue(fields, states="pending,running"):

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import uqbench
 from uqbench.networks.published import CLASSIFIERS
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.slow(seconds=30)
 AGREEMENT, COUNT = 0.001, 500
 STAGES = ["relu", "layer1", "layer2", "layer3"]
 OPTIONS = {
