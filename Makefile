@@ -58,4 +58,4 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/mypy uqbench methods datasets benchmarks examples
+	$(BIN)/mypy uqbench methods datasets benchmarks examples docs

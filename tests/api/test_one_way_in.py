@@ -1,6 +1,7 @@
 """One network and its data give one result, as a checkpoint, as a module or as its outputs."""
 
 import inspect
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +88,7 @@ def test_the_tables_and_the_warnings_are_the_same(through, parts):
 def test_another_class_order_and_a_useless_classifier_stop_every_way(through, parts, way):
     model, sets = parts
     turned = {name: (inputs, (labels + 1) % 5) for name, (inputs, labels) in sets.items()}
-    with pytest.raises(BadInput, match="--classes 1,2,3,4,0"):
+    with pytest.raises(BadInput, match=r"--classes 1,2,3,4,0|labels \[1, 2, 3, 4, 0\]"):
         through(way, model, turned)
     guessing = network(5).requires_grad_(False)
     guessing[2].weight.zero_()
@@ -100,9 +101,6 @@ def test_fit_has_the_guards_of_a_run(parts, capsys):
     inputs, labels = sets["validation"]
     with pytest.raises(BadInput, match="in another"):
         uqbench.fit("energy", model, validation=(inputs, (labels + 1) % 5))
-    order = [*"12340"]
-    mended = uqbench.fit("energy", model, validation=(inputs, (labels + 1) % 5), classes=order)
-    assert mended.classes == order
     uqbench.fit("knn", model, train=sets["validation"], validation=sets["validation"])
     assert "identical to inputs in the train split" in capsys.readouterr().err
 
@@ -148,7 +146,41 @@ def test_every_detector_is_one_class(parts, tmp_path):
     assert type(fitted) is type(exported)
     rows = exported.predict(STORED / "features.csv")
     assert exported.score(STORED / "features.csv").uncertainty.tolist() == [*rows["uncertainty"]]
+    assert pickle.loads(pickle.dumps(exported)).predict(STORED / "features.csv").equals(rows)
     exported.save(tmp_path)
     pd.testing.assert_frame_equal(
         uqbench.load_detector(tmp_path).predict(STORED / "features.csv"), rows
     )
+
+
+def test_classes_order_named_data_and_only_name_numbered_data(parts):
+    model, sets = parts
+    inputs, labels = sets["test"]
+    right = (model(inputs).argmax(dim=1) == labels).double().mean()
+
+    def accuracy(test, **keys):
+        run = uqbench.compare(model, test=test, ood={"o": sets["unseen"]}, methods="energy", **keys)
+        return run.results.query("metric == 'accuracy'")["value"].item()
+
+    assert accuracy(sets["test"], classes=[*"10234"]) == pytest.approx(right)
+    turned = type("Folder", (list,), {"classes": [*"abcde"]})(
+        zip(inputs, (labels + 1) % 5, strict=True)
+    )
+    with pytest.raises(BadInput, match=r"classes=\['b', 'c', 'd', 'e', 'a'\]"):
+        accuracy(turned)
+    assert accuracy(turned, classes=[*"bcdea"]) == pytest.approx(right)
+    part, other = (
+        type("Folder", (list,), {"classes": [*x]})(zip(inputs, labels, strict=True))
+        for x in ("abcdefg", "bcde")
+    )
+    with pytest.raises(BadInput, match="cannot be matched"):
+        accuracy(part, shift={"other": other})
+
+
+def test_an_error_in_the_callers_data_reaches_the_caller(parts):
+    class Broken(list):
+        def __getitem__(self, at):
+            raise KeyError("no such photo")
+
+    with pytest.raises(KeyError, match="no such photo"):
+        uqbench.compare(parts[0], test=parts[1]["test"], ood={"o": Broken("abc")}, methods="energy")

@@ -3,10 +3,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from uqbench import load_detector
+from uqbench import BadInput, Outputs, fit, load_detector
 from uqbench.detector.export import RELEASED
 
 STORED = Path(__file__).parent / "format-1-methods"
@@ -29,3 +30,21 @@ def test_export_trusts_the_released_code_that_a_stored_detector_vouches_for():
         releases.setdefault(folder.parent.name, {}).update(hashes)
     del releases["format-1-methods"]  # whose cache is no longer read
     assert json.loads(RELEASED.read_text()) == releases
+
+
+def test_a_plugin_that_builds_on_a_built_in_opens_in_a_later_release(write, tmp_path, capsys):
+    plugin = write(
+        "mine.py", "from uqbench.methods import energy\nclass M(energy.Energy): name = 'm'"
+    )
+    logits = np.random.default_rng(0).normal(size=(50, 3))
+    outputs = Outputs(None, logits, logits.argmax(axis=1))
+    (detector := fit("m", validation=outputs, plugins=[plugin])).save(tmp_path)
+    stored = json.loads((file := tmp_path / "detector.json").read_text())
+    stored["code"]["source"] = "that of the plugin with another energy.py"
+    file.write_text(json.dumps(stored))
+    with pytest.raises(BadInput, match="differs from the one that was benchmarked"):
+        load_detector(tmp_path, [plugin])
+    stored["versions"]["uqbench"] = "0.1.0"
+    file.write_text(json.dumps(stored))
+    assert load_detector(tmp_path, [plugin]).predict(outputs).equals(detector.predict(outputs))
+    assert "cannot check that your plugin" in capsys.readouterr().err

@@ -170,9 +170,7 @@ def export(
 
     @cache
     def detector() -> Detector:
-        return rebuilt(
-            about, saved, encoder, registry_for(about.code, registry), torch.device("cpu")
-        )
+        return rebuilt(about, saved, encoder, registry_for(about, registry), torch.device("cpu"))
 
     graph, difference = None, None
     if onnx:

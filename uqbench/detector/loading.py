@@ -1,7 +1,9 @@
 """Opening a detector's folder. It holds no code, so the caller supplies any that it needs."""
 
+import inspect
 import os
 from collections.abc import Iterable
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,10 @@ from torch import nn
 
 from uqbench.detector.detector import Detector
 from uqbench.detector.feeds import RawFeed, given_feed
-from uqbench.detector.manifest import MANIFEST, Code, DetectorRecord, Manifest, read_manifest
+from uqbench.detector.manifest import MANIFEST, DetectorRecord, Manifest, read_manifest
 from uqbench.interface.method import Method
 from uqbench.messages.errors import BadInput
+from uqbench.messages.progress import say
 from uqbench.networks.given_modules import GivenModule
 from uqbench.networks.outputs_model import OutputsModel
 from uqbench.networks.own_files import code_of
@@ -47,7 +50,7 @@ def load_detector(
     place = scoring_device(choose_device(None if device is None else str(device)))
     objects: list[Any] = [each for each in given if each not in files]
     registry, _ = with_methods(load_registry(files), objects)
-    registry = registry_for(manifest.code, registry)
+    registry = registry_for(manifest, registry)
     saved = SavedMethod.read(_verified(folder, manifest.weights), place)
     if (model is None) != (manifest.classifier is None or manifest.classifier.weights is None):
         raise BadInput(
@@ -128,8 +131,9 @@ def _verified(folder: Path, name: str) -> Path:
     raise BadInput(f"{path} is damaged: it does not match its hash. Copy or export it again.")
 
 
-def registry_for(code: Code, registry: Registry) -> Registry:
+def registry_for(record: DetectorRecord, registry: Registry) -> Registry:
     """In which each name means what it meant to the detector, whoever has taken it since."""
+    code = record.code
     registry, hashes = registry.with_built_ins(code.built_in), dict(code.built_in)
     for name in code.plugins:
         if kind := registry.methods.get(name.lower() + YOURS):
@@ -146,13 +150,22 @@ def registry_for(code: Code, registry: Registry) -> Registry:
                 f"This detector needs the plugin that defines the method {name!r}{files}. Install "
                 "it, or name its file with --plugin, or its file or class with `plugins` in Python."
             ) from None
-    if code.plugins and code.source is not None:
-        parts = list(hashes.values())
-        # A pairing's hash is that of its rule's and its host's, either of which may be the plugin.
-        if code.source not in (joined(parts), joined(parts[::-1])):
-            raise BadInput(
-                f"The plugin that defines {' and '.join(code.plugins)} differs from the one that "
-                "was benchmarked, so the threshold may not hold. Use that version, or run and "
-                f'export again. If the edit changes no score, set "source" to null in {MANIFEST}.'
-            )
+    # A pairing's hash is that of its rule's and its host's, either of which may be the plugin.
+    parts, names = list(hashes.values()), " and ".join(code.plugins)
+    if not code.plugins or code.source in (None, joined(parts), joined(parts[::-1])):
+        return registry
+    own = {file for name in code.plugins for file in registry.hashes[registry.method(name)].files}
+    built_in = {
+        Path(inspect.getfile(x)).resolve() for x in registry.methods.values() if is_built_in(x)
+    }
+    if not (own & built_in and record.versions.get("uqbench") != version("uqbench")):
+        raise BadInput(
+            f"The plugin that defines {names} differs from the one that was benchmarked, so the "
+            "threshold may not hold. Use that version, or run and export again. If the edit "
+            f'changes no score, set "source" to null in {MANIFEST}.'
+        )
+    say(
+        f"Warning: {names} builds on a built-in method of another release, so uqbench cannot "
+        "check that your plugin is the one that was benchmarked."
+    )
     return registry

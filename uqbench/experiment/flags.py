@@ -16,7 +16,7 @@ _WHAT, _WHERE = Flag("Options"), Flag(_PLACE, recorded=False)
 
 
 class RunFlags(Settings):
-    methods: Annotated[Names | None, Flag("Options", commas=True)] = None
+    methods: Annotated[Names | None, Flag("Options", commas=True, may_hold_commas=True)] = None
     """The methods to compare, in place of the suite's own list."""
     seeds: Annotated[Seeds | None, _WHAT] = None
     """How many times to repeat each benchmark, each with another random seed."""

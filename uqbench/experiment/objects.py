@@ -12,6 +12,7 @@ from uqbench.experiment.module_reader import ModuleReader, Passes
 from uqbench.inputs.objects import ObjectReader
 from uqbench.inputs.outputs.kind import ClassifierOutputs
 from uqbench.inputs.outputs.readers import OutputObjects, as_array
+from uqbench.inputs.tables import some
 from uqbench.interface.model import Outputs
 from uqbench.messages.errors import BadInput
 
@@ -53,7 +54,7 @@ class Objects:
             reader = ModuleReader(self._passes, given, title, self.fits or split != "train")
         reader.name, reader.splits = name, (split if split in ID_SPLITS else "test",)
         if labelled:
-            reader.class_names, reader.own_classes = self._class_names(given, reader.logits)
+            reader.class_names, reader.own_classes = self._class_names(given, reader.logits, title)
         if key == "train" and len(reader.native_shape()) == 3:
             reader.notes += self.notes_on_images
         return reader
@@ -62,17 +63,26 @@ class Objects:
     def _passes(self) -> Passes:
         return Passes(self.models or (), self.head, self.device)
 
-    def _class_names(self, given: Any, logits: int) -> tuple[list[str], list[str] | None]:
+    def _class_names(
+        self, given: Any, logits: int, title: str
+    ) -> tuple[list[str], list[str] | None]:
         """Those of the ID data, and those that this set's labels count through if it has any."""
         if self.classes is not None and not len({*self.classes}) == len(self.classes) == logits:
             raise BadInput(f"`classes` must be {logits} distinct names, one for each logit.")
-        sets = (each for (key, _), each in self.given.items() if key in ID_SPLITS)
-        named = next((x for x in map(_names_of, sets) if len({*x}) == len(x) == logits), None)
-        known = named or [*map(str, range(logits))]
-        # Names that the data has are an order, as with a checkpoint. Others only rename.
-        new = self.classes if self.classes and {*self.classes} != {*known} else known
-        renamed = dict(zip(known, new, strict=True))
-        return new, [renamed.get(x, x) for x in _names_of(given)] if named else None
+        listed = [_names_of(each) for (key, _), each in self.given.items() if key in ID_SPLITS]
+        own, named = _names_of(given), [x for x in listed if len({*x}) == len(x) == logits]
+        if not named:
+            if own and own != (first := next(filter(None, listed), own)):
+                raise BadInput(
+                    f"The classes of {title} are {some(own)}, and those of the ID data "
+                    f"{some(first)}. Neither has one name for each logit, so the labels cannot be "
+                    "matched. Give them the same classes, or pass (inputs, labels)."
+                )
+            return self.classes or [*map(str, range(logits))], None
+        # The data's own names in another order are the order of the logits. Others only rename.
+        new = self.classes if self.classes and {*self.classes} != {*named[0]} else named[0]
+        renamed = dict(zip(named[0], new, strict=True))
+        return new, [renamed.get(name, name) for name in own or named[0]]
 
 
 def _names_of(given: Any) -> list[str]:

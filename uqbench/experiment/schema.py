@@ -100,7 +100,9 @@ class Benchmark(QUESTION_KEYS, Settings):
     """The OoD sets that are near the training data, which get a mean of their own."""
     far: Annotated[Names, _SPLITTING] = Field(default_factory=list)
     """The OoD sets that are far from the training data, which get a mean of their own."""
-    hold_out: Annotated[ClassNames | None, Flag(DATA, commas=True, with_suite=False)] = None
+    hold_out: Annotated[
+        ClassNames | None, Flag(DATA, commas=True, may_hold_commas=True, with_suite=False)
+    ] = None
     """Classes to leave out of training. Their test inputs become the OoD set held-out. Without any
     OoD data, the default is the last 30% of three or more classes."""
     validation_ood: Annotated[str | None, _SET] = None
@@ -133,7 +135,7 @@ class Benchmark(QUESTION_KEYS, Settings):
     ] = None
     """The weights of a classifier that you trained, for the network in `backbone`. Each file is
     one seed, and a pattern such as 's*/best.ckpt' gives several."""
-    classes: Annotated[ClassNames | None, _INPUTS_LIST] = None
+    classes: Annotated[ClassNames | None, Flag(NETWORK, commas=True, may_hold_commas=True)] = None
     """The class names, in the order of the classifier's outputs."""
     size: Annotated[Annotated[int, Field(ge=1, le=MAX_SIZE)] | None, _INPUTS] = None
     """The height and width, in pixels, that images are resized to."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
@@ -37,6 +38,10 @@ class Augmentation(Protocol):
     smallest_crop: float
     crop_padding: int
     flip: bool
+
+
+def standardised(mean: Tensor, deviation: Tensor, stored: Tensor) -> Tensor:
+    return (stored - mean).div_(deviation).float()
 
 
 class InputKind(BaseModel):
@@ -123,7 +128,7 @@ class InputKind(BaseModel):
     def normaliser(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         """From a batch as it is stored to what the network takes."""
         mean, deviation = (torch.tensor(x, device=device) for x in (self.mean, self.deviation))
-        return lambda stored: (stored - mean).div_(deviation).float()
+        return partial(standardised, mean, deviation)
 
     def augmented(self, stored: Tensor, augmentation: Augmentation) -> Tensor:
         return stored

@@ -28,6 +28,12 @@ class ObjectReader(Reader):
     def read(self) -> tuple[Data, np.ndarray | None]:
         """The inputs, and the labels as they were given."""
 
+    def how_to_reorder(self, classes: list[str]) -> str:
+        if self.own_classes:
+            return f"pass classes={classes}"
+        labels = [self.class_names.index(name) for name in classes]
+        return f"number the labels as its logits are. Those stand for the labels {labels}"
+
     def load(self, split: str, kind: Any) -> Data:
         return self._data
 

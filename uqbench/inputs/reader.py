@@ -1,5 +1,6 @@
 """What a benchmark asks of data, be it a user's files, a data set plugin or Python objects."""
 
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -72,6 +73,10 @@ class Reader(ABC):
 
     def split_for(self, role: str) -> str:
         return role if role in self.splits else self.splits[-1]
+
+    def how_to_reorder(self, classes: list[str]) -> str:
+        """What to do if the logits stand for the classes in this order."""
+        return f"pass it as `classes`:\n  --classes {shlex.quote(','.join(classes))}"
 
     def changes(self) -> list[str]:
         """A sentence for each file that was deleted or edited after it was read."""

@@ -109,6 +109,8 @@ class Plan:
         except BadInput:
             raise
         except (Exception, SystemExit) as error:
+            if self.experiment.objects and label is None:
+                raise  # from the caller's own data or model, without which nothing is left
             reason = f"{type(error).__name__}: {error}"
             self._note("failed", benchmark, label, reason, traceback.format_exc())
 

@@ -19,6 +19,8 @@ class Flag:
     """Its place in the help."""
     commas: bool = False
     """Whether a list may be written with commas. The flag of any list may be repeated."""
+    may_hold_commas: bool = False
+    """Whether the items of a Python list are left whole, as the names of classes must be."""
     names: Literal["", "data", "file", "network"] = ""
     """What its text names. For data, `compare` takes the object itself."""
     some: str = ""
@@ -87,8 +89,11 @@ def given_keys(flags: Mapping[str, Declared], values: Mapping[str, Any]) -> dict
 def _parsed(name: str, flag: Declared, value: Any) -> Any:
     many = isinstance(value, Sequence) and not isinstance(value, str)
     items = list(value) if many else [value]
-    if flag.about.commas and isinstance(value, str):
-        items = [part.strip() for part in value.split(",") if part.strip()]
+    if flag.about.commas and (isinstance(value, str) or not flag.about.may_hold_commas):
+        parts = (
+            x for each in items for x in (each.split(",") if isinstance(each, str) else [each])
+        )
+        items = [x.strip() if isinstance(x, str) else x for x in parts if str(x).strip()]
     if not all(isinstance(x, str | int | float | os.PathLike) for x in items):
         raise BadInput(f"`{name}` takes names or numbers. uqbench.compare takes objects.")
     numeric = flag.types & {int, float}

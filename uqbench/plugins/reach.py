@@ -64,11 +64,15 @@ def _without(
     tree = ast.parse(code.files.get(file, b"") if file.suffix == ".py" else b"")
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-            node.body = node.body[ast.get_docstring(node) is not None :]
+            node.body = [each for each in node.body if not _is_docstring(each)]
     for node in tree.body:
         if isinstance(node, ast.ClassDef) and (file, node.name) in classes:
             node.body = [member for member in node.body if _name_of(member) not in unused]
     return tree
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _name_of(member: ast.stmt) -> str | None:

@@ -1,6 +1,5 @@
 """What all classifiers that were trained elsewhere share: checkpoints, modules and arrays."""
 
-import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -98,8 +97,7 @@ class Given(Source):
                 raise BadInput(
                     f"The {split} accuracy of {name} is {accuracy:.3f} with the classes in this "
                     f"order, and {better[1]:.3f} in another. If it was trained with that order, "
-                    "number the labels so, or pass it as `classes`:\n"
-                    f"  --classes {shlex.quote(','.join(better[0]))}"
+                    + self.prepared.readers[0].how_to_reorder(better[0])
                 )
             if at_chance(predictions, subset.labels, len(classes)):
                 raise BadInput(

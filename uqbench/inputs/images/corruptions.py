@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -14,8 +13,10 @@ from PIL import Image
 from torch import Tensor
 
 from uqbench.inputs.subset import Subset, read_rows
-from uqbench.store.files import digest, file_digest
+from uqbench.store.files import digest
 
+VERSION = "daefbb73eb87a1b4fc880b42a8a3ed4962a296eefec6dc95fe85f50d05933a1b"
+"""Change it with any edit that gives other pixels. Runs merge only where it is the same."""
 SEVERITIES = (1, 2, 3, 4, 5)
 SIDE = 32  # at which lengths are given in pixels. They grow with the image.
 
@@ -124,4 +125,4 @@ def corrupted(subset: Subset, kind: str, severity: int) -> Subset:
 
 @cache
 def _code() -> list[str]:
-    return [file_digest(Path(__file__)), *map(metadata.version, ("numpy", "pillow", "torchvision"))]
+    return [VERSION, *map(metadata.version, ("numpy", "pillow", "torchvision"))]

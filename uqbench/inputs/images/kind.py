@@ -27,7 +27,7 @@ from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.lists import open_list
 from uqbench.inputs.images.sheets import open_sheet
 from uqbench.inputs.images.sizing import choose_geometry
-from uqbench.inputs.kind import Augmentation, InputKind, NetworkInputs
+from uqbench.inputs.kind import Augmentation, InputKind, NetworkInputs, standardised
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.sheets import CsvFile
 from uqbench.inputs.subset import Subset
@@ -102,8 +102,7 @@ class Images(InputKind):
 
     def normaliser(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         """It gives floats whose channels come last in memory."""
-        mean, deviation = self._scale(device)
-        return lambda stored: (stored - mean).div_(deviation).float().permute(0, 3, 1, 2)
+        return partial(_normalised, *self._scale(device))
 
     def _scale(self, device: torch.device) -> list[Tensor]:
         return [torch.tensor(each, device=device) * 255 for each in (self.mean, self.deviation)]
@@ -180,6 +179,10 @@ class Images(InputKind):
         read = partial(pixels_or_reason, geometry=self.geometry)
         # A live source's frames come singly, and need neither threads nor a progress bar.
         return in_parallel(read, files, "Predicting") if files[1:] else map(read, files)
+
+
+def _normalised(mean: Tensor, deviation: Tensor, stored: Tensor) -> Tensor:
+    return standardised(mean, deviation, stored).permute(0, 3, 1, 2)
 
 
 def _statistics(train: Subset) -> tuple[np.ndarray, np.ndarray]:
