@@ -7,11 +7,15 @@ import shutil
 import sys
 from importlib import import_module
 
+import pandas as pd
 import pytest
 import torch
+from safetensors.torch import save_file
 
-from uqbench import BadInput
+from uqbench import BadInput, compare
 from uqbench.plugins.registry import load_registry
+from uqbench.store import watching
+from uqbench.store.variants import named_files
 from uqbench.training import versions
 
 SUITE = """
@@ -20,9 +24,12 @@ SUITE = """
     epochs = 1
 """
 PLUGIN = """
-    import functools, importlib, runpy
+    import functools, importlib, runpy, tempfile
     from concurrent.futures import ThreadPoolExecutor
     from pathlib import Path
+
+    import pandas, torch
+    from safetensors.torch import load_file, save_file
 
     from uqbench import Classifier, Method, Outputs, Prediction, log_probabilities
 
@@ -115,8 +122,8 @@ def apart(cache):
 def scores(bench):
     """The last seed's scores, and the jobs that were not cached."""
 
-    def of(*plugins, suite=SUITE, methods=("mine",), seeds=1):
-        run = bench(suite, max_steps=3, methods=list(methods), plugins=plugins, seeds=seeds)
+    def of(*plugins, suite=SUITE, methods=("mine",), seeds=1, **keys):
+        run = bench(suite, max_steps=3, methods=list(methods), plugins=plugins, seeds=seeds, **keys)
         assert not [x.reason for x in run.record.problems if x.kind == "failed"]
         last = run.samples.query("seed == @seeds - 1")
         return [last.query("method == @x")["uncertainty"].tolist() for x in methods], bench.jobs
@@ -148,6 +155,174 @@ def test_a_change_to_what_it_opens_gives_a_new_result(plugin, apart, scores, par
     assert apart(lambda: scores(path, seeds=2))[0] != first
     set_number(path.parent, 2)
     assert apart(lambda: scores(path, seeds=2)) == (first, [])
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"build": "float(load_file(HERE / 'a' / 'b' / 'k1.safetensors')['k'])"},
+        {"fit": "float(load_file(f'{HERE}/a/b/k{1}.safetensors')['k'])"},
+        {"fit": "pandas.read_parquet(str(HERE) + '/a/k.parquet').k[0].item()"},
+        {"fit": "float(ThreadPoolExecutor().submit(open, HERE / 'XTXT'[1:]).result().read())"},
+        {"fit": "float((HERE / 'part5.txt').exists())"},
+        {"fit": "len([*HERE.glob('part*.txt')])"},
+        {"fit": "len([*HERE.iterdir()])"},
+    ],
+    ids=str,
+)
+def test_a_change_to_what_it_names_gives_a_new_result(plugin, apart, scores, parts):
+    folder, found = (path := plugin(**parts)).parent, []
+    path.write_text(path.read_text().replace('"number.txt"', "None"))
+    (folder / "a/b").mkdir(parents=True)
+    for value in (2, 5):
+        set_number(folder, value)
+        save_file({"k": torch.tensor(value)}, folder / "a/b/k1.safetensors")
+        pd.DataFrame({"k": [value]}).to_parquet(folder / "a/k.parquet")
+        (folder / f"part{value}.txt").touch()
+        (folder / "TXT").write_text(f"{value}")
+        found.append(apart(lambda: scores(path))[0])
+    assert found[0] != found[1]
+    assert apart(lambda: scores(path)) == (found[1], [])
+
+
+@pytest.mark.parametrize(("part", "scoring"), [("build", False), ("forward", True)])
+def test_an_option_names_a_file(plugin, apart, scores, tmp_path, monkeypatch, part, scoring):
+    owner = "self.method" if scoring else "self"
+    path = plugin(**{part: f"float(load_file({owner}.file)['k'] if {owner}.file else 1)"})
+    text = path.read_text().replace("sharpness: float = 1", "file: str = ''")
+    path.write_text(text.replace('("sharpness",)', '("file",)' if scoring else "()"))
+    monkeypatch.chdir(tmp_path)
+    found = []
+    for value in (2, 5):
+        save_file({"k": torch.tensor(value)}, "k")
+        found.append(apart(lambda: scores(path, suite=SUITE + "options.mine = {file = 'k'}"))[0])
+    assert found[0] != found[1]
+
+
+def test_strings_that_are_no_paths_name_nothing(plugin, apart):
+    path = plugin(top=r"ODD = '\0*', '[z-a]', '~nobody/x', 'x' * 9, '\ud800', " + repr("x" * 5000))
+
+    def named():
+        code = (registry := load_registry([path])).hashes[registry.method("mine")]
+        return [*named_files(code, code.names, None)]
+
+    assert apart(named) == [str(path.with_name("number.txt"))]
+
+
+TEMPORARY = """def saved():
+        with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as file:
+            for name in (folder + '/a.pt', file.name):
+                torch.save(1, name)
+                torch.load(name)
+        with open(HERE / 'log.txt', 'a+') as log:
+            return log.write('.')"""
+
+
+def test_temporary_files_and_logs_leave_it_cached(plugin, apart, scores):
+    path = plugin(top=TEMPORARY, build="saved()")
+    assert apart(lambda: [scores(path, seeds=2)[1] for _ in range(2)])[1] == []
+    assert apart(lambda: scores(path, seeds=2))[1] == []
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_it_may_write_and_rewrite_files_that_it_names(plugin, apart, scores, workers):
+    write = "save_file({'k': torch.tensor(id(self))}, HERE / 'debug.st')"
+    path = plugin(build=f"{write} or read()", fit="open(HERE / 'number.txt', 'a').write('0')")
+    suite = SUITE + "recipe = {max_steps = 3}"  # which workers read from the suite
+    apart(lambda: scores(path, suite=suite, seeds=2, workers=workers))
+
+
+def test_a_living_process_follows_a_data_file(plugin, apart, scores):
+    path = plugin(build="read()")
+
+    def notebook():
+        return [set_number(path.parent, value) or scores(path) for value in (2, 5, 5, 7)]
+
+    first, second, again, third = apart(notebook)
+    assert first[0] != second[0] != third[0]
+    assert again == (second[0], [])
+
+
+def test_compare_is_never_refused_over_data(write, tmp_path, monkeypatch):
+    text = """
+        from pathlib import Path
+        from uqbench import PostHoc
+
+        Path("here.txt").read_text()
+        COUNT = Path(__file__).with_name("count.txt")
+
+        class Counting(PostHoc):
+            name = "counting"
+
+            def uncertainty(self, outputs):
+                COUNT.write_text(COUNT.read_text() + ".")
+                return outputs.logits[:, 0]
+    """
+    path, _, _ = write("a/counting.py", text), write("a/count.txt", ""), write("here.txt", "")
+    model, inputs = torch.nn.Linear(3, 2, bias=False), torch.randn(20, 3)
+    inputs = torch.cat([inputs, -inputs])
+    data = inputs, model(inputs).argmax(dim=1)
+    for folder in (tmp_path, path.parent):
+        monkeypatch.chdir(folder)
+        run = compare(
+            model, test=data, ood={"far": data[0] + 9}, methods=["counting"], plugins=[path]
+        )
+        assert not [x.reason for x in run.record.problems if x.kind == "failed"]
+
+
+DATASET = """
+    from concurrent.futures import ThreadPoolExecutor
+    from pathlib import Path
+    from uqbench import Dataset
+
+    def read():
+        return Path(__file__).with_name("ROWS").read_text()
+
+    class Rows(Dataset):
+        name = "rows"
+
+        def __init__(self):
+            read()
+
+        def image_files(self, split):
+            ThreadPoolExecutor().submit(read).result()
+            Path(__file__).with_name("classes.txt").read_text()
+"""
+
+
+def test_what_a_data_set_reads_does_not_count(write):
+    registry = load_registry([write("rows.py", DATASET)])
+    write("ROWS", ""), write("classes.txt", "")
+    (kind := registry.datasets["rows"])().image_files("test")
+    assert not registry.hashes[kind].reads()
+    assert "classes.txt" not in registry.hashes[kind].names
+
+
+def test_only_the_plugins_that_a_run_uses_must_be_current(plugin, write, apart, scores):
+    text = """
+        from uqbench.datasets import moons
+
+        class Other(moons.TwoMoons):
+            name = "other"
+    """
+    paths = plugin(), write("other.py", text)
+
+    def notebook():
+        load_registry(paths)
+        write("other.py", text + "        credit = 'Me'")
+        scores(*paths)
+        scores(*paths, suite=SUITE.replace("two-moons", "other"))
+
+    with pytest.raises(BadInput, match=r"other\.py has changed"):
+        apart(notebook)
+    assert apart(lambda: scores(*paths))[1] == []
+
+
+def test_the_hook_lets_anybody_open_files_without_a_working_directory(tmp_path, monkeypatch):
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    exec(compile(f"open({watching.__file__!r}).close()", "<cell 9>", "exec"))
 
 
 def test_an_edit_of_predict_trains_nothing_although_it_opens_files(plugin, apart, scores):
@@ -227,9 +402,7 @@ def test_old_code_is_never_stored_under_new_codes_key(plugin, apart, scores, par
 
 
 @pytest.mark.parametrize("changed", ["nets.py", "number.txt"])
-def test_an_edited_timm_network_is_refused_here_and_trained_elsewhere(
-    write, apart, scores, changed
-):
+def test_an_edited_timm_network_never_gives_its_old_result(write, apart, scores, changed):
     import_module("timm")
     text = """
         from pathlib import Path
@@ -250,8 +423,11 @@ def test_an_edited_timm_network_is_refused_here_and_trained_elsewhere(
     def notebook():
         first, _ = run()
         write(changed, path.with_name(changed).read_text().replace("2", "5"))
-        with pytest.raises(BadInput, match=f"{changed} has changed"):
-            run()
+        if changed == "number.txt":
+            assert run()[0] != first
+        else:
+            with pytest.raises(BadInput, match=f"{changed} has changed"):
+                run()
         return first
 
     assert apart(notebook) != apart(run)[0]

@@ -36,7 +36,7 @@ def fit_identity(source: Source, configured: ConfiguredMethod, seed: int) -> str
     codes = [registry.hashes[registry.method(part.method)] for part in configured.parts]
     return digest(
         versions.SCORING,
-        [current_key(code, source.cache) for code in codes],
+        [current_key(code, source.cache, configured.model_dump(mode="json")) for code in codes],
         configured.model_dump_json(),
         {name: splits[name].digest for name in used if name in splits},
         seed,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.experiment.preparing import prepare
@@ -22,6 +22,7 @@ from uqbench.messages.errors import Unmet
 from uqbench.plugins.registry import load_registry
 from uqbench.sources.opening import open_source
 from uqbench.sources.source import Source
+from uqbench.store import variants
 from uqbench.store.cache import Cache, Entry
 from uqbench.store.files import digest
 from uqbench.training.devices import choose_device
@@ -57,6 +58,8 @@ class Job(BaseModel):
     configured: ConfiguredMethod
     seed: int
     member: int = 0
+    settled: dict[str, str] = Field(default_factory=variants.settled.copy)
+    """The keys that the plan has chosen for the code."""
 
     @property
     def key(self) -> str:
@@ -85,6 +88,7 @@ class Outcome:
 def run_job(job: Job, device: str | None = None, source: Source | None = None) -> Outcome:
     """Make the job's cache entries. `device` picks one of several GPUs."""
     started = time.monotonic()
+    variants.settled.update(job.settled)
     try:
         if job.context.threads:
             torch.set_num_threads(job.context.threads)

@@ -11,6 +11,7 @@ import torch
 from uqbench.experiment.configured import ConfiguredMethod, Labels
 from uqbench.experiment.experiment import Experiment
 from uqbench.experiment.preparing import prepare
+from uqbench.experiment.registered import Registered
 from uqbench.experiment.schema import Benchmark
 from uqbench.inputs.subset import Subset
 from uqbench.jobs.job import Job, JobContext
@@ -22,6 +23,7 @@ from uqbench.plugins.registry import PluginUnusable
 from uqbench.runs.record import Problem, ReferenceRecord
 from uqbench.sources.opening import open_source
 from uqbench.sources.source import Source
+from uqbench.store import variants
 from uqbench.store.files import data_folder
 
 
@@ -49,7 +51,7 @@ class Plan:
     def __init__(self, experiment: Experiment, device: torch.device, threads: int | None) -> None:
         self.experiment, self.device, self.threads = experiment, device, threads
         self.registry, self.cache = experiment.registry, experiment.cache
-        self.registry.require_current()
+        variants.settled.clear()
         self.benchmarks: dict[str, BenchmarkPlan] = {}
         self.problems: list[tuple[Problem, str]] = []
         """Each with its traceback, if it has one."""
@@ -199,6 +201,10 @@ class Plan:
         asked = experiment.seeds or spec.seeds or experiment.suite.seeds
         seeds, warning = source.seeds(asked, insisted=bool(experiment.seeds))
         names = [part.method for each in by_label.values() if each for part in each.parts]
+        used = [type(each.dataset) for each in prepared.readers if isinstance(each, Registered)]
+        self.registry.require_current(
+            [*used, *map(self.registry.method, names)], prepared.network.from_timm
+        )
         for reason in filter(
             None, [warning, *clash_warnings(self.registry, [*names, prepared.network.name])]
         ):

@@ -8,7 +8,6 @@ import ast
 import inspect
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -54,7 +53,7 @@ def training_code(method: type[Method], code: CodeHash) -> CodeHash:
     files = {file: code.files[file] for file in trees}
     compiled = [text.hex() for file, text in files.items() if file.suffix != ".py"]
     text = digest([ast.unparse(tree) for tree in trees.values()], compiled)
-    return replace(code, code=text, libraries=libraries, files=files)
+    return CodeHash(text, libraries, files, tuple(trees.values()))
 
 
 def _without(

@@ -77,9 +77,12 @@ class Registry:
         other.replaced = {name: file for name, file in self.replaced.items() if name not in wanted}
         return other
 
-    def require_current(self) -> None:
-        for module in self._modules:
-            module_source(module).require_current()
+    def require_current(self, used: list[type], timm: bool) -> None:
+        """Of these plugins, and with `timm` of any that may have registered the network."""
+        for code in map(module_source, self._modules):
+            registers = timm and any(each.startswith("timm ") for each in code.libraries)
+            if registers or any(self.hashes.get(each) is code for each in used):
+                code.require_current()
 
     def method(self, name: str) -> type[Method]:
         if found := self.methods.get(name.lower()):

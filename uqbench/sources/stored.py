@@ -22,6 +22,7 @@ from uqbench.sources.source import Network, Source
 from uqbench.store.cache import Cache, Entry
 from uqbench.store.files import digest
 from uqbench.store.tensors import load_state, state_digest
+from uqbench.store.variants import named_files
 from uqbench.training import versions
 from uqbench.training.devices import scoring_device, synchronize
 from uqbench.training.inference import evaluating, passing
@@ -84,6 +85,9 @@ class StoredNetworks(Source):
             # `forward` may read these, and they are no part of the network's key.
             names = builder.scoring_options if "training" in builder.needs else ()
             decided_by = stored | {name: builder.options[name] for name in names}
+            if names:
+                code = self.registry.hashes[type(builder)]
+                decided_by |= named_files(code, set(), decided_by)
             return self._pass(
                 decided_by, subset, lambda: (model(builder), self.split(subset, device))
             )

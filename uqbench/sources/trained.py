@@ -45,7 +45,7 @@ class Trained(StoredNetworks):
             kind: type = type(method)
             code = training_code(kind, self.registry.hashes[kind])
             options = {k: v for k, v in method.options.items() if k not in method.scoring_options}
-            own = [method.name, current_key(code, self.cache), options]
+            own = [method.name, current_key(code, self.cache, options), options]
         # Keys at their defaults are left out, so that a release can add one and retrain nothing.
         recipes = [configured.trained.full_recipe(self.recipe)]
         recipes += [self.recipe] if "classifier" in method.needs else []

@@ -3,7 +3,7 @@
 import ast
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import metadata
@@ -17,9 +17,10 @@ from uqbench.store import watching
 from uqbench.store.files import digest
 from uqbench.store.watching import ENGINE, Read, as_imported, is_installed
 
-__all__ = ["ENGINE", "CodeHash", "follow_imports", "joined", "module_source"]
+__all__ = ["ENGINE", "CodeHash", "follow_imports", "joined", "module_source", "names_in"]
 
 _IMPORTS_BY_NAME = re.compile(rb"import_module|__import__|sys\.modules")
+_LISTS = re.compile(r"iterdir|listdir|scandir|os\.walk|glob\(\W+\)")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class CodeHash:
     """The installed packages that they import, with versions."""
     files: dict[Path, bytes] = field(default_factory=dict, compare=False, repr=False)
     """Those files, as this process has imported them."""
+    trees: tuple[ast.Module, ...] = field(default=(), compare=False, repr=False)
+    """The part of them that counts, if not all does."""
 
     @property
     def key(self) -> str:
@@ -63,10 +66,14 @@ class CodeHash:
 
     def require_current(self) -> None:
         """A process that lives on, such as a notebook's, would go on running the earlier code."""
-        changed = [x for x, text in self.files.items() if x.exists() and x.read_bytes() != text]
-        changed += [Path(x) for x, content in self.reads() if watching.content_of(x) != content]
-        if changed:
-            raise _changed(changed[0])
+        for file in filter(Path.exists, [*self.files, *self.running() - self.files.keys()]):
+            if file.read_bytes() != (self.files[file] if file in self.files else as_imported(file)):
+                raise _changed(file)
+
+    @cached_property
+    def names(self) -> set[str]:
+        whole = (ast.parse(text) for file, text in self.files.items() if file.suffix == ".py")
+        return names_in(self.trees or whole)
 
     @cached_property
     def _imports_by_name(self) -> bool:
@@ -89,6 +96,25 @@ def module_source(module: ModuleType) -> CodeHash:
     # Line endings are left out, so that a Windows checkout gives the same hash.
     code = digest([text.replace(b"\r\n", b"\n").hex() for text in texts.values()])
     return CodeHash(code, libraries, texts)
+
+
+def names_in(trees: Iterable[ast.Module]) -> set[str]:
+    """The strings that may name files. An f-string is a pattern, and listing a folder is "*"."""
+    parts = [x for tree in trees for x in tree.body if not _is_data_set(x)]
+    found = {"*"} if any(_LISTS.search(ast.unparse(x)) for x in parts) else set()
+    for node in (node for part in parts for node in ast.walk(part)):
+        match node:
+            case ast.Constant(str(text)) if text.isprintable() and re.search(r"\w", text):
+                found |= {text, text.lstrip("/")}  # as in `folder + "/name"`
+            case ast.JoinedStr(pieces):
+                text = "".join(str(x.value) if isinstance(x, ast.Constant) else "*" for x in pieces)
+                found.update(re.findall(r"^(?:\*/)?([\w*./-]*\.[A-Za-z]\w*)$", text))
+    return found
+
+
+def _is_data_set(node: ast.stmt) -> bool:
+    text = ast.unparse(node) if isinstance(node, ast.ClassDef) else ""
+    return bool(re.search(r"Dataset\):(?s:.*)def (load|image_files)\(", text))
 
 
 def follow_imports(

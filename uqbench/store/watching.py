@@ -8,6 +8,7 @@ import linecache
 import os
 import sys
 import sysconfig
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -23,13 +24,14 @@ from uqbench.store.files import file_digest
 
 ENGINE = Path(__file__).resolve().parents[1]
 _NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), Path("/proc"), Path("/sys"))
+WRITTEN = "written"
 
 
 class Read(NamedTuple):
     path: str
     """As it was given, so a relative one follows the working directory."""
     content: str
-    """A hash, or "" if there was no such file."""
+    """A hash, "" if there was no such file, or `WRITTEN` if it was opened for that."""
 
 
 watched: set[Path] = set()
@@ -41,7 +43,8 @@ imports: defaultdict[Path, set[Path]] = defaultdict(set)
 imported: dict[Path, bytes | None] = {}
 """The text that each local module was imported from. None if there have been several."""
 listeners: list[Callable[[set[Path], Read], None]] = []
-_written: set[str] = set()
+_written: set[Path] = set()
+"""Files and temporary folders whose content follows from what else the code has read."""
 
 
 def as_imported(file: Path) -> bytes | None:
@@ -60,7 +63,7 @@ def local_modules() -> set[Path]:
 
 
 def content_of(path: str) -> str:
-    return _content(path, *stamp(Path(path))) if Path(path).is_file() else ""
+    return _content(path, *stamp(Path(path))) if stamp(Path(path)) and Path(path).is_file() else ""
 
 
 def content_of_text(text: bytes | None) -> str:
@@ -98,7 +101,9 @@ def _content(path: str, *stamp: int) -> str:
 
 @cache
 def _resolved(name: str) -> Path:
-    return Path(name).resolve()
+    with suppress(OSError):  # if the working directory is gone
+        return Path(name).resolve()
+    return Path(name)
 
 
 @cache
@@ -126,50 +131,61 @@ def _earliest_import(file: Path) -> float:
 
 def _readers(frame: FrameType | None) -> set[Path]:
     """The watched files whose code has led to this frame, since the engine last called any."""
-    found, outermost = set(), ""
+    found, main = [], threading.main_thread().ident or 0
+    # Another thread is taken to work for whatever the main one is running.
+    starter = [] if threading.get_ident() == main else [sys._current_frames().get(main)]
     while frame and not _is_engine(name := frame.f_code.co_filename):
         loads_library = frame.f_code.co_name == "<module>" and not _is_local(name)
         if _resolved(name) in watched:
-            found.add(_resolved(name))
-            outermost = frame.f_code.co_name
+            found.append(frame)
         elif not found and (loads_library or name == linecache.__file__):
             break  # what a library reads as it is imported, or the lines of a traceback
-        frame = frame.f_back
-    # What `Dataset.load` returns is hashed itself, and it may have opened a million images.
-    return set() if outermost == "load" and frame else found
+        frame = frame.f_back or (starter.pop() if starter else None)
+    # What a `Dataset` returns is hashed itself, and it may have opened a million images.
+    is_data = found and hasattr(type(found[-1].f_locals.get("self")), "image_files")
+    return set() if is_data else {_resolved(each.f_code.co_filename) for each in found}
 
 
 def _notice(event: str, arguments: tuple[Any, ...]) -> None:
-    if event != "open" or isinstance(arguments[0], int):
+    if event not in ("open", "tempfile.mkdtemp") or isinstance(arguments[0], int):
         return
-    path, flags = os.fsdecode(arguments[0]), arguments[2]
-    if path.endswith(".pyc"):
-        with suppress(ValueError):  # if it is no module's bytecode
-            _notice_import(source_from_cache(path), sys._getframe().f_back)
-    elif (readers := _readers(sys._getframe().f_back)) and _is_local(path):
-        if flags & (os.O_TRUNC | os.O_EXCL):
-            _written.add(path)  # what it then reads there follows from what else it has read
-        elif not (flags & os.O_WRONLY or path in _written or Path(path).is_dir()):
-            read = Read(path, content_of(path))
-            for reader in readers:
-                reads[reader].add(read)
-            for listener in listeners:
-                listener(readers, read)
+    frame, read, from_source = sys._getframe().f_back, None, False
+    with suppress(Exception):  # which would come out of anybody's `open`
+        if (path := os.fsdecode(arguments[0])).endswith(".pyc"):
+            from_source = _notice_import(source_from_cache(path), frame)
+        elif (readers := _readers(frame)) and _is_local(path):
+            read = _opened(path, arguments[2] if event == "open" else os.O_EXCL)
+    if from_source:
+        # Bytecode goes by a time in seconds, so it can hide an edit. Python now opens the source.
+        raise OSError
+    if read:
+        for reader in readers:
+            reads[reader].add(read)
+        for listener in listeners:
+            listener(readers, read)
 
 
-def _notice_import(source: str, frame: FrameType | None) -> None:
-    """Every import starts by trying the bytecode."""
+def _opened(path: str, flags: int) -> Read | None:
+    if (file := Path(path).resolve()).is_dir() or not _written.isdisjoint((file, *file.parents)):
+        return None
+    if flags & (os.O_TRUNC | os.O_EXCL):
+        _written.add(file)
+    if flags & (os.O_TRUNC | os.O_WRONLY | os.O_APPEND):
+        return Read(str(file), WRITTEN)
+    return None if flags & os.O_EXCL else Read(path, content_of(path))
+
+
+def _notice_import(source: str, frame: FrameType | None) -> bool:
+    """Every import starts by trying the bytecode. Returns whether the module is watched."""
     if not (frame and "importlib" in frame.f_code.co_filename and _is_local(source)):
-        return
+        return False
     file, readers = _resolved(source), _readers(frame)
     text = file.read_bytes()
     imported[file] = text if imported.get(file, text) == text else None
     for reader in readers:
         imports[reader].add(file)
         watched.add(file)
-    if file in watched:
-        # Bytecode goes by a time in seconds, so it can hide an edit. Python now opens the source.
-        raise OSError
+    return file in watched
 
 
 sys.addaudithook(_notice)
