@@ -77,8 +77,10 @@ def test_compare_gives_the_cpus_scores_and_leaves_the_model_where_it_was():
     nn = torch.nn
     layers = nn.Conv2d(1, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(288, 16), nn.ReLU()
     model = nn.Sequential(*layers, nn.Linear(16, 3))
-    labels = torch.arange(300) % 3
-    sets = {x: (torch.randn(300, 1, 8, 8), labels) for x in ("train", "validation", "test")}
+    inputs = torch.randn(3, 300, 1, 8, 8)
+    model[-1].bias.data -= model(inputs[0]).mean(dim=0).detach()  # so that it predicts every class
+    splits = zip(("train", "validation", "test"), inputs, strict=True)
+    sets = {name: (each, model(each).argmax(dim=1)) for name, each in splits}
     sets["ood"] = {"loud": 2 * torch.randn(300, 1, 8, 8)}
     runs = [uqbench.compare(model, **sets, device=device) for device in (DEVICE, "cpu")]
     assert next(model.parameters()).is_cpu
