@@ -189,10 +189,11 @@ def test_another_order_of_the_classes_is_named(tmp_path, order):
 
 @pytest.mark.slow
 def test_checkpoints_for_a_gpu_are_inspected_in_a_process_of_their_own(digits, monkeypatch, capfd):
-    def apart(planned, placement):
+    def apart(plan, placement):
+        (planned,) = plan.benchmarks.values()
         job.inspect_apart(planned.method_jobs[0].scoring.context, "cpu")
 
-    monkeypatch.setattr(launch, "_inspect", apart)
+    monkeypatch.setattr(launch, "inspect_classifiers", apart)
     images, labels = digits.train
     torch.save(learn(network("Net", 5), images, (labels + 1) % 5).state_dict(), "a.pt")
     with pytest.raises(BadInput, match="--classes 4,0,1,2,3"):

@@ -78,7 +78,7 @@ class Special(PostHoc):
 
 
 def served(folder, files):
-    preprocessing = load_detector(folder, folder.parent.glob("*.py"))._preprocessing
+    preprocessing = load_detector(folder, folder.parent.glob("*.py")).record.preprocessing
     pixels = np.stack([read_image(file, preprocessing.geometry) for file in files])
     inputs = ((pixels / 255 - preprocessing.mean) / preprocessing.deviation).transpose(0, 3, 1, 2)
     session = onnxruntime.InferenceSession(folder / "detector.onnx")

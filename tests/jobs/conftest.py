@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-# A trained plugin that stops at a step for as long as the file `hold` exists.
+# A trained plugin that stops at a step for as long as the file `held.hold` exists.
 HELD = """
     import os
     import time
@@ -20,6 +20,7 @@ HELD = """
     from uqbench import Classifier, Method, Prediction, entropy, log_probabilities
 
     HERE = Path(__file__).parent
+    HOLD = Path(__file__).with_suffix(".hold")  # not by its name, which would put it in the key
     if (HERE / "held.toml").exists():  # so that a training of seconds leaves checkpoints
         from uqbench.training import loop
 
@@ -30,10 +31,10 @@ HELD = """
         def after_step(self, batch):
             with (HERE / "steps").open("a") as steps:
                 print(batch.step, os.environ.get("FROM_SETUP", "-"), file=steps)
-            if batch.step == 15 and (HERE / "hold").exists():
+            if batch.step == 15 and HOLD.exists():
                 (HERE / "pid.new").write_text(str(os.getpid()))
-                (HERE / "pid.new").rename(HERE / "pid")
-                while (HERE / "hold").exists():
+                (HERE / "pid.new").rename(HOLD.with_suffix(".pid"))
+                while HOLD.exists():
                     time.sleep(0.05)
 
 
@@ -78,16 +79,16 @@ class Processes:
         return process
 
     def hold(self):
-        (self.folder / "hold").touch()
+        (self.folder / "held.hold").touch()
 
     def release(self):
-        (self.folder / "hold").unlink(missing_ok=True)
+        (self.folder / "held.hold").unlink(missing_ok=True)
 
     def held_pid(self):
         """Wait until training reaches the held step."""
-        self.until((self.folder / "pid").exists)
-        pid = int((self.folder / "pid").read_text())
-        (self.folder / "pid").unlink()
+        self.until((self.folder / "held.pid").exists)
+        pid = int((self.folder / "held.pid").read_text())
+        (self.folder / "held.pid").unlink()
         return pid
 
     def steps(self):

@@ -148,7 +148,7 @@ def test_no_seeds_settle_a_gap_within_the_test_sets_noise():
 def main_metrics(monkeypatch):
     """The simulations that use `trial` know the truth of these alone."""
     kept = {name: METRICS[name] for name in ("accuracy", "auroc", "fpr95")}
-    monkeypatch.setattr("uqbench.statistics.metric.METRICS", kept)
+    monkeypatch.setattr("uqbench.questions.question.METRICS", kept)
 
 
 def trial(random, shifts, count):
