@@ -362,11 +362,19 @@ def test_a_training_that_was_cut_short_does_not_resume_on_another_file(plugin, a
 
 
 @pytest.mark.parametrize(
-    "parts",
-    [{"top": "from number import VALUE", "loss": "VALUE"}, {"top": LATE, "build": "late()"}],
-    ids=["at the top", "in build"],
+    ("parts", "when"),
+    [
+        ({"top": "from number import VALUE", "loss": "VALUE"}, "before loading"),
+        ({"top": "from number import VALUE", "loss": "VALUE"}, "after loading"),
+        ({"top": "from number import VALUE", "loss": "VALUE"}, "during the run"),
+        ({"top": LATE, "build": "late()"}, "before loading"),
+        ({"top": LATE, "build": "late()"}, "after loading"),
+        ({"top": LATE, "build": "late()"}, "during the run"),
+        ({"top": f"import number\n    {LATE}", "build": "late()"}, "before loading"),
+        ({"top": "import number", "build": IMPORTED}, "before loading"),
+    ],
+    ids=str,
 )
-@pytest.mark.parametrize("when", ["before loading", "after loading", "during the run"])
 def test_old_code_is_never_stored_under_new_codes_key(plugin, apart, scores, parts, when, cache):
     path = plugin(**parts)
 

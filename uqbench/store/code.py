@@ -69,6 +69,23 @@ class CodeHash:
         for file in filter(Path.exists, [*self.files, *self.running() - self.files.keys()]):
             if file.read_bytes() != (self.files[file] if file in self.files else as_imported(file)):
                 raise _changed(file)
+        if watching.outdated and (stale := watching.outdated & self._imported_late()):
+            raise _changed(min(stale))
+
+    def _imported_late(self) -> set[Path]:
+        """The files that its functions import, which get whatever `sys.modules` holds by then."""
+        if self._imports_by_name:
+            return self.running()
+        found: set[Path] = set()
+        for file in (each for each in self.files if each.suffix == ".py"):
+            for node in ast.walk(ast.parse(self.files[file])):
+                if isinstance(node, ast.FunctionDef):
+                    found.update(*(files for _, files in _imports(file, node)))
+        found &= self.files.keys()
+        return {each for file in found for each in follow_imports(file, self._imports_of)[0]}
+
+    def _imports_of(self, file: Path) -> ast.Module:
+        return _imports_alone(self.files.get(file, b"") if file.suffix == ".py" else b"")
 
     @cached_property
     def names(self) -> set[str]:
@@ -164,7 +181,7 @@ def _distributions() -> dict[str, list[str]]:
     return dict(metadata.packages_distributions())
 
 
-def _imports(file: Path, tree: ast.Module) -> Iterator[tuple[str | None, list[Path]]]:
+def _imports(file: Path, tree: ast.AST) -> Iterator[tuple[str | None, list[Path]]]:
     """Each import's top-level package (None for a sibling), and the files that it would run."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):

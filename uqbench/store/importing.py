@@ -39,6 +39,10 @@ def as_on_disk(file: Path) -> Iterator[None]:
         return {name: each for name, each in list(sys.modules.items()) if in_project(name, each)}
 
     earlier = {name: each for name, each in project().items() if each not in _imported_here}
+    sources = {Path(each.__file__ or "").resolve() for each in earlier.values()}
+    for source in filter(Path.is_file, sources):
+        if watching.as_imported(source) != source.read_bytes():
+            watching.outdated.add(source)
     for name in earlier:
         del sys.modules[name]
     for gone in watching.imported.keys() - watching.local_modules():  # or whose import failed

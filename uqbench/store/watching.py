@@ -42,6 +42,8 @@ imports: defaultdict[Path, set[Path]] = defaultdict(set)
 """Likewise, the source files that were imported."""
 imported: dict[Path, bytes | None] = {}
 """The text that each local module was imported from. None if there have been several."""
+outdated: set[Path] = set()
+"""Where `sys.modules` holds a notebook's earlier import, though plugins were given a fresh one."""
 listeners: list[Callable[[set[Path], Read], None]] = []
 _written: set[Path] = set()
 """Files and temporary folders whose content follows from what else the code has read."""
