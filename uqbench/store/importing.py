@@ -29,11 +29,12 @@ def as_on_disk(file: Path) -> Iterator[None]:
     sys.path += [str(each) for each in roots if str(each) not in sys.path]
 
     def in_project(name: str, module: ModuleType) -> bool:
-        path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        source = getattr(module, "__dict__", {}).get("__file__")
+        if not (source and isinstance(source, str) and watching.is_local(source)):
+            return False
         top = name.partition(".")[0]
-        places = [each / top for each in (file.parent, *roots)] if path.name else []
-        inside = any(path.with_suffix("").is_relative_to(place) for place in places)
-        return inside and top != "uqbench" and not watching.is_installed(path.resolve())
+        places = [each / top for each in (file.parent, *roots)]
+        return top != "uqbench" and any(map(Path(source).with_suffix("").is_relative_to, places))
 
     def project() -> dict[str, ModuleType]:
         return {name: each for name, each in list(sys.modules.items()) if in_project(name, each)}

@@ -61,7 +61,7 @@ def as_imported(file: Path) -> bytes | None:
 def local_modules() -> set[Path]:
     modules = [each for name, each in list(sys.modules.items()) if not name.endswith("main__")]
     names = (getattr(each, "__dict__", {}).get("__file__") for each in modules)
-    return {_resolved(name) for name in names if isinstance(name, str) and _is_local(name)}
+    return {_resolved(name) for name in names if isinstance(name, str) and is_local(name)}
 
 
 def content_of(path: str) -> str:
@@ -116,7 +116,7 @@ def _is_engine(name: str) -> bool:
 
 
 @cache
-def _is_local(name: str) -> bool:
+def is_local(name: str) -> bool:
     return "site-packages" not in name and not (_is_engine(name) or is_installed(_resolved(name)))
 
 
@@ -137,7 +137,7 @@ def _readers(frame: FrameType | None) -> set[Path]:
     # Another thread is taken to work for whatever the main one is running.
     starter = [] if threading.get_ident() == main else [sys._current_frames().get(main)]
     while frame and not _is_engine(name := frame.f_code.co_filename):
-        loads_library = frame.f_code.co_name == "<module>" and not _is_local(name)
+        loads_library = frame.f_code.co_name == "<module>" and not is_local(name)
         if _resolved(name) in watched:
             found.append(frame)
         elif not found and (loads_library or name == linecache.__file__):
@@ -155,7 +155,7 @@ def _notice(event: str, arguments: tuple[Any, ...]) -> None:
     with suppress(Exception):  # which would come out of anybody's `open`
         if (path := os.fsdecode(arguments[0])).endswith(".pyc"):
             from_source = _notice_import(source_from_cache(path), frame)
-        elif (readers := _readers(frame)) and _is_local(path):
+        elif (readers := _readers(frame)) and is_local(path):
             read = _opened(path, arguments[2] if event == "open" else os.O_EXCL)
     if from_source:
         # Bytecode goes by a time in seconds, so it can hide an edit. Python now opens the source.
@@ -179,7 +179,7 @@ def _opened(path: str, flags: int) -> Read | None:
 
 def _notice_import(source: str, frame: FrameType | None) -> bool:
     """Every import starts by trying the bytecode. Returns whether the module is watched."""
-    if not (frame and "importlib" in frame.f_code.co_filename and _is_local(source)):
+    if not (frame and "importlib" in frame.f_code.co_filename and is_local(source)):
         return False
     file, readers = _resolved(source), _readers(frame)
     text = file.read_bytes()
