@@ -72,13 +72,10 @@ def experiment_of(
             name,
             suite,
             Path.cwd(),
-            "uqbench.compare(...)",
-            None,
-            None,
-            registry,
-            (),
-            objects,
-            cache,
+            command="uqbench.compare(...)",
+            registry=registry,
+            objects=objects,
+            cache=cache,
         )
         yield experiment, placement
 

@@ -27,9 +27,9 @@ def planned(experiment: Experiment, placement: Placement, dry_run: bool = False)
     plan = Plan(experiment, device, placement.job_threads)
     for name, benchmark in plan.benchmarks.items():
         warnings = [x for x, _ in plan.problems if (x.kind, x.benchmark) == ("warning", name)]
-        notes = benchmark.source.prepared.about["notes"] + [x.reason for x in warnings] * (
-            not dry_run
-        )
+        notes = [*benchmark.source.prepared.about["notes"]]
+        if not dry_run:
+            notes += [warning.reason for warning in warnings]
         estimate = benchmark.source.estimate(plan.untrained(benchmark), always=dry_run)
         for note in filter(None, [*notes, estimate]):
             say(f"{name}: {note}")

@@ -117,11 +117,8 @@ class Passes:
 
 class ModuleReader(ObjectReader):
     def __init__(self, passes: Passes, given: Any, title: str, through: bool) -> None:
-        self.passes, self.data, self._through = (
-            passes,
-            passes.modules[0].reads(given, title),
-            through,
-        )
+        self.passes, self._through = passes, through
+        self.data = passes.modules[0].reads(given, title)
         super().__init__(Tensors, title, passes.classes(self.data), [])
 
     @property

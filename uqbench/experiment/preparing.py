@@ -22,6 +22,7 @@ from uqbench.inputs.reader import Reader
 from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput, DataUnavailable, unknown
+from uqbench.messages.flags import spelt
 from uqbench.messages.validation import listed
 from uqbench.networks.architecture import timm_models
 from uqbench.networks.own_files import file_part
@@ -163,7 +164,7 @@ class Preparation:
             if key not in own.keys and getattr(self.spec, key):
                 raise BadInput(
                     f"`{key}` is for {kind.noun}, but {self.spec.train} holds {own.noun}. "
-                    f"Leave out --{key.replace('_', '-')}."
+                    f"Leave out {spelt(key)}."
                 )
         return own.chosen(self.spec, network, self.inside)
 

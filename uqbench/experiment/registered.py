@@ -51,8 +51,7 @@ class Registered(Reader):
 
     def load(self, split: str, kind: Any) -> Data:
         opened = self._open(split)
-        if kind.noun != self.kind.noun:
-            raise BadInput(f"{self.name} holds {self.kind.noun}, but the model takes {kind.noun}.")
+        kind.require_same(self.kind, self.name)
         if isinstance(opened, ImageFiles):
             data, names = opened.load(split, kind), self._file_classes()
             self.notes += [note for note in opened.notes if note not in self.notes]

@@ -103,18 +103,12 @@ class FileReader(Reader):
 
     def load(self, split: str, kind: Any) -> Data:
         """The first call reads all splits, so that one error lists every bad input."""
-        self.require_kind(kind)
+        kind.require_same(self.kind, self.reading.path)
         if kind.geometry not in self._loaded:
             loaded = {name: self._load(name, at, kind) for name, at in self._members.items()}
             self._account_for(loaded)
             self._loaded[kind.geometry] = {x: self._data(x, part) for x, part in loaded.items()}
         return self._loaded[kind.geometry][split]
-
-    def require_kind(self, kind: Any) -> None:
-        if kind.noun != self.kind.noun:
-            raise BadInput(
-                f"{self.reading.path} holds {self.kind.noun}, but the model takes {kind.noun}."
-            )
 
     def changes(self) -> list[str]:
         return [

@@ -71,7 +71,7 @@ class Incoming:
             path, labelled=False, columns=self.columns, logits=False, width=width
         )
         self.notes += reader.notes
-        reader.require_kind(self.kind)
+        self.kind.require_same(reader.kind, path)
         if width and reader.native_shape() != shape:
             raise BadInput(
                 f"{path} holds inputs of shape {reader.native_shape()}, and the detector takes "

@@ -79,6 +79,10 @@ class InputKind(BaseModel):
         """Whether a data set plugin's array is of this kind."""
         return False
 
+    def require_same(self, held: type["InputKind"], where: object) -> None:
+        if held.noun != self.noun:
+            raise BadInput(f"{where} holds {held.noun}, but the model takes {self.noun}.")
+
     def conformed(self, data: Data) -> Data:
         """A data set plugin's inputs as this benchmark stores them."""
         return data

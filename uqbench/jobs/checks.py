@@ -24,8 +24,8 @@ from uqbench.plugins.registry import Registry, load_registry
 from uqbench.sources.trained import Trained
 from uqbench.statistics import metrics
 from uqbench.store.cache import CHECKPOINT, Cache
-from uqbench.store.code import ENGINE
 from uqbench.store.tensors import Unsaveable, state_digest
+from uqbench.store.watching import ENGINE
 from uqbench.training.inference import InvalidPrediction, predict_inputs
 from uqbench.training.loop import Diverged
 from uqbench.training.stand_in import CPU, STAND_IN, OnTwoDevices, stand_in

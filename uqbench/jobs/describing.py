@@ -12,8 +12,9 @@ from uqbench.inputs.subset import Subset
 from uqbench.jobs.plan import BenchmarkPlan, Plan
 from uqbench.runs.record import BenchmarkRecord, MethodRecord, OodRecord, Provenance, SplitRecord
 from uqbench.sources.source import Source
-from uqbench.store.code import ENGINE, joined
+from uqbench.store.code import joined
 from uqbench.store.files import digest
+from uqbench.store.watching import ENGINE
 from uqbench.training import versions
 
 LIBRARIES = ("uqbench", "torch", "torchvision", "timm", "numpy", "scikit-learn")
@@ -69,10 +70,8 @@ def _method_record(
     configured: ConfiguredMethod, source: Source, recipe: dict[str, Any]
 ) -> MethodRecord:
     spec, registry, host = source.prepared.spec, source.registry, configured.host
-    method, tuned = (
-        configured.create(registry),
-        configured if configured.grid else configured.trained,
-    )
+    method = configured.create(registry)
+    tuned = configured if configured.grid else configured.trained
     options = {
         key: value for key, value in configured.options.items() if key not in configured.grid
     }

@@ -58,12 +58,8 @@ class Fitted:
         state: dict[str, Any] | None = None,
     ) -> None:
         """Fit the method, or give it the `state` that an earlier fit left."""
-        self.source, self.configured, self.seed, prepared = (
-            source,
-            configured,
-            seed,
-            source.prepared,
-        )
+        self.source, self.configured, self.seed = source, configured, seed
+        prepared = source.prepared
         self.device = scoring_device(source.device)
         self.title = f"{prepared.name}: scoring {configured.name}, seed {seed}"
         self.method = method = configured.create(source.registry)

@@ -15,9 +15,7 @@ from types import ModuleType
 from uqbench.messages.errors import BadInput
 from uqbench.store import watching
 from uqbench.store.files import digest
-from uqbench.store.watching import ENGINE, Read, as_imported, is_installed
-
-__all__ = ["ENGINE", "CodeHash", "follow_imports", "joined", "module_source", "names_in"]
+from uqbench.store.watching import Read, as_imported, is_installed
 
 _IMPORTS_BY_NAME = re.compile(rb"import_module|__import__|sys\.modules")
 _LISTS = re.compile(r"iterdir|listdir|scandir|os\.walk|glob\(\W+\)")

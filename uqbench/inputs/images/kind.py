@@ -139,7 +139,8 @@ class Images(InputKind):
     def faults(self, inputs: Tensor, limits: frames.FrameLimits) -> list[tuple[str, Tensor]]:
         mean, deviation = (each[:, None, None] for each in self._scale(inputs.device))
         statistics = frames.frame_statistics((inputs * deviation + mean).round(), self.geometry)
-        return [(frames.SYMPTOMS[x].fault, statistics[x] < y) for x, y in limits.least.items()]
+        under = limits.under(statistics)
+        return [(frames.SYMPTOMS[x].fault, under[:, at]) for at, x in enumerate(limits.least)]
 
     def dead_examples(self) -> dict[str, list[np.ndarray]]:
         kinds = dead_frames(self.geometry.height, self.geometry.width).items()

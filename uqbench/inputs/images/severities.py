@@ -22,8 +22,7 @@ def has_severities(path: Path) -> bool:
 
 def read_severities(path: Path, kind: Any) -> Iterator[tuple[str, int, Data]]:
     """Of the folder, or of one file in it: each kind and severity, with its images mapped."""
-    if not isinstance(kind, Images):
-        raise BadInput(f"{path} holds images, but the model takes {kind.noun}.")
+    kind.require_same(Images, path)
     folder = path if path.is_dir() else path.parent
     files = sorted(folder.glob("[!.]*.npy")) if path.is_dir() else [path]
     if not (files := [file for file in files if file.name != LABELS]):

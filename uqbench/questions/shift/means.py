@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,6 @@ from pydantic import BaseModel
 from uqbench.questions.question import METRICS
 from uqbench.statistics.intervals import bounds
 from uqbench.statistics.leaders import could_be_best
-
-if TYPE_CHECKING:
-    pass
 
 
 class ShiftRecord(BaseModel):
