@@ -39,8 +39,8 @@ from uqbench.jobs.plan import Plan
 from uqbench.jobs.runner import Runner
 from uqbench.messages.progress import Progress
 from uqbench.plugins.registry import load_registry
+from uqbench.runs.analysis import held_out_scores
 from uqbench.runs.recommending import recommend
-from uqbench.statistics.threshold import choose_threshold
 from uqbench.training.devices import describe_hardware
 from uqbench.training.inference import evaluating
 
@@ -144,13 +144,13 @@ def measure(case: Case, folder: Path, methods: list[str] | None) -> dict[str, ob
     assert chosen is not None and chosen.on_validation  # and so on no test input
 
     ours = scores.methods[chosen.method].uncertainty[0]
-    held_out = run.validation.loc[run.validation["method"] == chosen.method, "uncertainty"]
+    held_out = held_out_scores(run.validation[run.validation["method"] == chosen.method])
     inputs = np.concatenate([test[0], *case.ood.values()])
     theirs = cosine_distances(inputs, train[0]).min(axis=1)
     figures: dict[str, object] = {
         "case": case.name,
         "method": chosen.method,
-        "kept": (ours[scores.inside] <= choose_threshold(held_out.to_numpy(), KEEP)).mean(),
+        "kept": (ours[scores.inside] <= held_out.threshold(KEEP)).mean(),
         "accuracy": chosen.accuracy[0],
         "baseline accuracy": LogisticRegression(max_iter=2000).fit(*train).score(*test),
     }

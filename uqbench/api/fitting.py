@@ -16,7 +16,7 @@ from uqbench.jobs.tuning import tune
 from uqbench.messages.errors import BadInput, Unmet
 from uqbench.messages.progress import say
 from uqbench.plugins.objects import MethodLike
-from uqbench.statistics.threshold import choose_threshold, require_share, shortfall
+from uqbench.statistics.threshold import HeldOut, require_share
 
 
 def fit(
@@ -31,6 +31,7 @@ def fit(
     options: Mapping[str, Any] | None = None,
     classes: Sequence[str] | None = None,
     deviation: Sequence[float] | float | None = None,
+    independent: bool = False,
     plugins: Iterable[Path | str] = (),
     device: str | torch.device | None = None,
 ) -> Detector:
@@ -44,7 +45,7 @@ def fit(
         raise BadInput("A detector takes one model, and `validation` data to set its threshold on.")
     keys = {
         "train": train, "validation": validation, "validation_ood": validation_ood,
-        "classes": classes, "deviation": deviation,
+        "classes": classes, "deviation": deviation, "independent": independent,
     }  # fmt: skip
     known = methods_of([method], plugins)
     own = {(label := next(iter(known[1]))): options or {}}
@@ -59,10 +60,11 @@ def fit(
         try:
             tuned = tune(source, configured, 0)
             fitted = Fitted(source, tuned.configured, 0)
-            scores = fitted.held_out[0].uncertainty
-            unfit = fitted.failed_assumption(source.prepared.splits["validation"])
+            split = source.prepared.splits["validation"]
+            held_out = HeldOut(fitted.held_out[0].uncertainty.numpy(), split.units)
+            unfit = fitted.failed_assumption(split)
         except Unmet as error:
             raise BadInput(f"{label} cannot be fitted. {error}") from None
-    for warning in filter(None, [*tuned.dropped, unfit, shortfall(keep, len(scores))]):
+    for warning in filter(None, [*tuned.dropped, unfit, held_out.shortfall(keep)]):
         say(f"Warning: {warning}")
-    return detector_of(fitted, label, keep, choose_threshold(scores.numpy(), keep))
+    return detector_of(fitted, label, keep, held_out.threshold(keep))

@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -24,15 +23,10 @@ from uqbench.plugins.registry import load_registry
 from uqbench.questions.question import JOB
 from uqbench.report.deployment import advice
 from uqbench.report.view import View
+from uqbench.runs.analysis import held_out_scores
 from uqbench.runs.folder import load_run, read_record, read_table
 from uqbench.runs.record import IMPORTED, Provenance, RunRecord, ScoreRecord
-from uqbench.statistics.threshold import (
-    choose_threshold,
-    expected_share,
-    rank,
-    require_share,
-    shortfall,
-)
+from uqbench.statistics.threshold import HeldOut, require_share
 from uqbench.store.code import joined
 
 RELEASED = Path(__file__).with_name("released.json")
@@ -43,7 +37,7 @@ ONNX_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 @dataclass(frozen=True)
 class Exported:
     manifest: Manifest
-    validation: np.ndarray
+    validation: HeldOut
     """The uncertainty of each in-distribution validation input."""
     samples: pd.DataFrame
     """The run's rows for this method and seed."""
@@ -58,19 +52,20 @@ class Exported:
 
     def summary(self) -> str:
         """What the threshold does on the validation and test sets."""
-        manifest, count = self.manifest, len(self.validation)
-        kept = int((self.validation <= manifest.threshold).sum())
-        low, high = expected_share(kept, count)
+        manifest, count = self.manifest, len(self.validation.scores)
+        kept = int((self.validation.scores <= manifest.threshold).sum())
+        low, high = self.validation.expected_share(manifest.threshold)
+        groups = f", in {self.validation.count:,} groups" * (self.validation.count < count)
         lines = [
             *filter(None, [self.advice]),
             f"{manifest.method}, seed {manifest.seed}: accepts an uncertainty up to "
             f"{manifest.threshold:.6g}.",
-            f"  validation: keeps {_share(kept, count)}. Of new, independent inputs like these, "
-            f"expect it to keep {low:.1%} to {high:.1%}.",
+            f"  validation: keeps {_share(kept, count)}{groups}. Of new, independent inputs like "
+            f"these, expect it to keep {low:.1%} to {high:.1%}.",
         ]
-        if too_few := shortfall(manifest.keep, count):
+        if too_few := self.validation.shortfall(manifest.keep):
             lines.append(f"  Warning: {too_few}")
-        if kept > rank(manifest.keep, count):
+        if self.validation.ties_at(manifest.keep):
             lines.append("  That is more than was asked for, because scores tie at the threshold.")
         sets = self.samples.groupby(["is_ood", "dataset"], sort=False, observed=True)
         for (is_ood, name), rows in sets:
@@ -146,7 +141,7 @@ def export(
         _rows_of(job, read_table(run, record, table)) for table in ("samples", "validation")
     )
     saved, encoder = fitted_in_cache(job, described, samples, origin)
-    validation = held_out["uncertainty"].to_numpy()
+    validation = held_out_scores(held_out)
     assert saved.architecture is not None
     code = _code(saved.methods, described.methods[job.method].source, origin)
     limits = described.frame_limits if frame_check else None
@@ -162,7 +157,7 @@ def export(
             "preprocessing", described.preprocessing
         ),
         keep=keep,
-        threshold=choose_threshold(validation, keep),
+        threshold=validation.threshold(keep),
         frame_limits=FrameLimits.model_validate(limits) if limits else None,
         code=code.model_copy(update={"network": saved.architecture.get("source")}),
         versions=origin.versions,

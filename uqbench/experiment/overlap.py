@@ -14,16 +14,12 @@ def _shared(first: Subset, second: Subset) -> list[tuple[str, str]]:
 
 
 def duplicates(splits: dict[str, Subset], ood: dict[str, Subset]) -> list[str]:
-    """One sentence for each two splits that hold identical inputs."""
-    places = {
-        f"the {name} split": splits[name]
-        for name in ("train", "validation", "test")
-        if name in splits
-    }
-    places |= {f"the OoD set {name}": subset for name, subset in ood.items()}
+    """One sentence for each OoD set and each split or other OoD set that hold identical inputs."""
+    inside = {f"the {x} split": splits[x] for x in ("train", "validation", "test") if x in splits}
+    outside = {f"the OoD set {name}": subset for name, subset in ood.items()}
     sentences = []
-    for (one, first), (other, second) in combinations(places.items(), 2):
-        if pairs := _shared(first, second):
+    for (one, first), (other, second) in combinations((inside | outside).items(), 2):
+        if other in outside and (pairs := _shared(first, second)):
             examples = "; ".join(f"{a} and {b}" for a, b in pairs[:3])
             sentences.append(
                 f"{len(pairs)} of {len(second)} inputs in {other} are identical to inputs in "

@@ -10,6 +10,7 @@ import numpy as np
 
 from uqbench.experiment import overlap
 from uqbench.experiment.choosing import NetworkChoice, choose_network
+from uqbench.experiment.leaks import in_groups
 from uqbench.experiment.objects import Objects
 from uqbench.experiment.origins import Origins
 from uqbench.experiment.prepared import Prepared, ScoredSet
@@ -110,13 +111,13 @@ class Preparation:
         self.prepared = prepared = Prepared(
             name, spec, found.classes, found.splits, kind, network, readers
         )
-        prepared.warnings = warnings + found.warnings
+        prepared.warnings, self._notes = warnings + found.warnings, found.notes
         self._load_outside(found.held_out, {x.name for x in readers if not x.is_users_own})
         if prepared.tested:
             prepared.asked = [question.ask(self) for question in QUESTIONS]
         if inside.is_users_own:
             prepared.warnings += overlap.duplicates(prepared.splits, prepared.ood)
-        notes = [note for reader in readers for note in reader.notes]
+        notes = [note for reader in readers for note in reader.notes] + self._notes
         if network.from_timm:
             settled = bool(spec.size or network.checkpoints)
             notes += timm_models().size_notes(network.name, kind.geometry, settled)
@@ -132,7 +133,8 @@ class Preparation:
         """One of a question's `labelled_sets`. None if it is missing, and the suite allows that."""
         with self._unless_missing():
             title, data = self._load(key, name, "test")
-            return self.in_its_classes(title, data, self._opened[key, name][0].class_names)
+            reader = self._opened[key, name][0]
+            return self._in_groups(self.in_its_classes(title, data, reader.class_names), reader)
         return None
 
     def in_its_classes(self, name: str, data: Data, classes: list[str]) -> Subset:
@@ -175,6 +177,10 @@ class Preparation:
         reader.require_like(self.inside)
         return reader.name if split in (None, "test") else f"{reader.name}:{split}", data
 
+    def _in_groups(self, subset: Subset, reader: Reader) -> Subset:
+        as_given = reader.is_published or self.spec.independent
+        return subset if as_given else in_groups(subset, self.prepared.kind, self._notes)
+
     def _load_outside(self, held_out: Subset | None, registered: set[str]) -> None:
         """The OoD sets, and the splits for tuning and for outliers."""
         prepared, spec, splits = self.prepared, self.spec, self.prepared.splits
@@ -184,7 +190,8 @@ class Preparation:
                 name, data = self._load("ood", given, "test")
                 if name in (self.inside.name, *(each.name for each in ood.values())):
                     name = given if given != name else f"{name} (OoD)"
-                ood[given] = Subset.whole(name, data, labelled=False)
+                whole = Subset.whole(name, data, labelled=False)
+                ood[given] = self._in_groups(whole, self._opened["ood", given][0])
         if not ood and prepared.missing:
             raise DataUnavailable(" ".join(prepared.missing))
         if not ood and "test" in splits:

@@ -15,6 +15,7 @@ from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.tables import some
 from uqbench.interface.dataset import Data, Dataset
 from uqbench.messages.errors import BadInput
+from uqbench.plugins.registry import is_built_in
 from uqbench.store.files import data_folder
 
 
@@ -26,6 +27,7 @@ class Registered(Reader):
     def __init__(self, dataset: Dataset, skip_bad: bool = False) -> None:
         self.dataset, self.skip_bad, self.notes = dataset, skip_bad, []
         self.name, self.splits, self.credit = dataset.name, dataset.splits, dataset.credit
+        self.is_published = is_built_in(type(dataset))
         self._opened: dict[str, Data | ImageFiles] = {}
         self._classes: dict[str, str] = {}
         """The class of each image file, by its id."""

@@ -119,6 +119,9 @@ class Benchmark(QUESTION_KEYS, Settings):
     group: Annotated[str | None, _SPLITTING] = None
     """Keep related inputs, such as one patient's, in one split. Give a CSV column, an npz array or
     a regular expression for file names."""
+    independent: Annotated[bool, Flag(DATA)] = False
+    """Take inputs as independent even if they are the same or nearly so. That is right only if new
+    inputs will repeat them as often."""
     root: Annotated[str | None, Flag(DATA, names="file")] = None
     """The folder that the paths in image lists start from, or OpenOOD's data folder."""
     built_in: Annotated[Names, Flag(DATA, commas=True)] = Field(default_factory=list)

@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from uqbench.experiment.leaks import sealed
 from uqbench.experiment.schema import Benchmark
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.labels import class_key, renumbered, speller
@@ -13,6 +14,8 @@ from uqbench.inputs.subset import Subset
 from uqbench.messages.errors import BadInput, unknown
 
 HELD_OUT = "held-out"
+ENOUGH_GROUPS = 25
+"""For the validation split. A threshold that is to keep 95% takes 19."""
 
 
 @dataclass
@@ -23,6 +26,7 @@ class InDistribution:
     held_out_classes: list[str]
     held_out: Subset | None
     warnings: list[str]
+    notes: list[str]
 
 
 def split_data(
@@ -45,6 +49,7 @@ def split_data(
     undivided = not seen or apart or not kind.default_backbone
     if inside.divisible and len(splits) == 1 and undivided:
         splits = {"train": splits.popitem()[1]}
+    readers = dict.fromkeys(splits, inside) | {role: other for role, (other, _) in apart.items()}
     for role, (other, split) in apart.items():
         data = other.load(split or other.split_for(role), kind)
         other.require_like(inside)
@@ -52,6 +57,9 @@ def split_data(
         labels = renumbered(subset.labels, other.class_names, inside.class_names, other.name)
         splits[role] = replace(subset, labels=labels)
     _refuse_shared_groups(splits)
+    as_given = {x for x, reader in readers.items() if reader.is_published or spec.independent}
+    found = sealed(splits, kind, as_given)
+    splits = found.splits
     divided = inside.divisible and _add_test_split(splits, inside, spec, seen)
 
     names = inside.class_names
@@ -67,14 +75,13 @@ def split_data(
     held_out = splits["test"].where(splits["test"].labels < 0) if held else None
     splits = {split: subset.where(subset.labels >= 0) for split, subset in splits.items()}
     if "validation" not in splits and spec.validation_size and (divided or not seen):
-        splits["train"], splits["validation"] = _divide(
-            splits["train"], spec.validation_size, "validation_size"
-        )
-    warnings = _require_enough(inside.name, classes, splits, seen)
+        size = _validation_size(splits["train"], spec)
+        splits["train"], splits["validation"] = _divide(splits["train"], size, "validation_size")
+    warnings = found.warnings + _require_enough(inside.name, classes, splits, seen)
     if held_out is not None and not len(held_out):
         raise BadInput(f"The test split has no input of the held-out classes {', '.join(held)}.")
     held_out = held_out and replace(held_out, name=HELD_OUT)
-    return InDistribution(classes, splits, held, held_out, warnings)
+    return InDistribution(classes, splits, held, held_out, warnings, found.notes)
 
 
 def _add_test_split(splits: dict[str, Subset], inside: Reader, spec: Benchmark, seen: bool) -> bool:
@@ -95,6 +102,14 @@ def _add_test_split(splits: dict[str, Subset], inside: Reader, spec: Benchmark, 
         )
     splits["train"], splits["test"] = _divide(splits["train"], spec.test_size, "test_size")
     return True
+
+
+def _validation_size(train: Subset, spec: Benchmark) -> int | float:
+    """By default up to a third, where the usual share would hold many inputs but few groups."""
+    size = spec.validation_size
+    if "validation_size" in spec.model_fields_set or train.unit_count == len(train):
+        return size
+    return max(size, min(1 / 3, min(ENOUGH_GROUPS, size * len(train)) / train.unit_count))
 
 
 def _divide(subset: Subset, size: int | float, key: str) -> tuple[Subset, Subset]:

@@ -148,6 +148,7 @@ class FileReader(Reader):
             class_names=self.class_names or None,
             fingerprint=loaded.fingerprint,
             hashes=loaded.hashes,
+            sketches=loaded.sketches,
         )
 
     def _number_classes(self, classes: list[str], order: list[str] | None) -> None:

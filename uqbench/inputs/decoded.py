@@ -7,12 +7,14 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
+from uqbench.inputs.sketches import WIDTH, stored_sketches
 from uqbench.messages.errors import BadInput
 from uqbench.messages.progress import Progress, say
 from uqbench.store.cache import PIXELS, ROWS, Cache
@@ -20,7 +22,8 @@ from uqbench.store.files import cache_folder, replacing, require_writable, write
 
 Result = TypeVar("Result")
 MOST_KEPT_BYTES = 20 * 10**9
-HASHES = "hashes" + ROWS
+HASHES, SKETCHES = "hashes" + ROWS, "sketches" + ROWS
+_SKETCHED_AT_ONCE = 2**22  # bytes
 _WORTH_A_WORD = 10**9
 _IMAGES_PER_TASK = 16
 _MAX_THREADS = 16
@@ -32,6 +35,7 @@ class Loaded(NamedTuple):
     """Why an input is missing from `inputs`, by its position among all that were offered."""
     fingerprint: str | None = None
     hashes: np.ndarray | None = None
+    sketches: np.ndarray | None = None
 
 
 def stored_images(
@@ -45,7 +49,8 @@ def stored_images(
     """An array of `shape`, built from `rows` (pixels, or why there are none) unless it is cached.
 
     A new `version` replaces the old one, so editing a folder does not fill the disk. With `again`,
-    too many pixels are hashed but not kept: it makes their stand-in from the positions and hashes.
+    the images are sketched as they pass, and too many are not kept: it makes their stand-in from
+    the positions and hashes.
     """
 
     def build(folder: Path) -> dict[str, Any]:
@@ -62,15 +67,19 @@ def stored_images(
             )
             say(f"{shape[0]:,} images of {shape[1]}×{shape[2]} take {size / 1e9:.1f} GB {fate}.")
         content, hashes, failures = hashlib.sha256(), bytearray(), []
+        sketches, numbered = bytearray(), enumerate(rows)
         with replacing(folder / "new") as partial, partial.open("wb") as file:
-            for position, row in enumerate(rows):
-                if isinstance(row, str):
-                    failures.append((position, row))
-                    continue
-                content.update(row.data)
-                hashes += hashlib.sha256(row.data).digest()
-                file.write(row.data if keep else b"")
+            while batch := [*islice(numbered, 1 + _SKETCHED_AT_ONCE // math.prod(shape[1:]))]:
+                failures += [(at, row) for at, row in batch if isinstance(row, str)]
+                images = [row for _, row in batch if not isinstance(row, str)]
+                for row in images:
+                    content.update(row.data)
+                    hashes += hashlib.sha256(row.data).digest()
+                    file.write(row.data if keep else b"")
+                if images and again:
+                    sketches += stored_sketches(images).tobytes()
         write_bytes(folder / HASHES, bytes(hashes))
+        write_bytes(folder / SKETCHES, bytes(sketches))
         # Named by its content, it cannot be mistaken for another process's newer version.
         (folder / "new").rename(folder / (content.hexdigest() + PIXELS))
         return {"title": "decoded images", "version": version, "failures": failures, "kept": keep}
@@ -80,7 +89,7 @@ def stored_images(
 
     require_writable(cache_folder(), "cache")
     entry = Cache().obtain("images", key, build, is_current)
-    (file,), failures = entry.files.keys() - {HASHES}, dict(entry.info["failures"])
+    (file,), failures = entry.files.keys() - {HASHES, SKETCHES}, dict(entry.info["failures"])
     hashes = np.fromfile(entry.folder / HASHES, "u1").reshape(-1, 32)
     kept = (len(hashes), *shape[1:])
     pixels = np.empty((0, *shape[1:]), "u1")
@@ -88,7 +97,8 @@ def stored_images(
         pixels = again([at for at in range(shape[0]) if at not in failures], hashes)
     elif kept[0]:
         pixels = np.memmap(entry.folder / file, "u1", "r", 0, kept)
-    return Loaded(pixels, failures, file.removesuffix(PIXELS), hashes)
+    sketches = np.fromfile(entry.folder / SKETCHES, "i2").reshape(-1, WIDTH) if again else None
+    return Loaded(pixels, failures, file.removesuffix(PIXELS), hashes, sketches)
 
 
 def decoders() -> int:

@@ -11,6 +11,7 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
+from uqbench.inputs.neighbours import NO_PAIRS
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
@@ -142,6 +143,16 @@ class InputKind(BaseModel):
 
     def __str__(self) -> str:
         return f"mean {list(self.mean)}, deviation {list(self.deviation)}"
+
+    # Inputs that are nearly the same. No two inputs of the subsets are identical.
+
+    def near_pairs(self, subsets: list[Subset], classes: np.ndarray) -> np.ndarray:
+        """(2, pairs) positions, which count through the subsets."""
+        return NO_PAIRS
+
+    def repeat_by_chance(self, subsets: list[Subset], copies: np.ndarray) -> bool:
+        """Whether so few inputs are possible that independent ones could have so many copies."""
+        return False
 
     # For the report
 

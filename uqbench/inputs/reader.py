@@ -48,6 +48,8 @@ class Reader(ABC):
     credit = ""
     is_users_own = True
     """Not so a registered data set, which is known by its name and read only when it is needed."""
+    is_published = False
+    """Whether its splits are a known benchmark's, which stay so, for figures to compare."""
     divisible = True
     """Whether it may be all the data there is, from which uqbench then makes the splits."""
 

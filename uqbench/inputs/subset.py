@@ -31,6 +31,8 @@ class Subset:
     labels: np.ndarray
     """The benchmark's class of each row, or -1."""
     data_digest: str
+    alike: np.ndarray | None = None
+    """If some inputs are nearly the same: for each row, the first row of its group."""
 
     @classmethod
     def whole(cls, name: str, data: Data, labelled: bool) -> Self:
@@ -42,7 +44,8 @@ class Subset:
         return len(self.rows)
 
     def where(self, keep: np.ndarray) -> Self:
-        return replace(self, rows=self.rows[keep], labels=self.labels[keep])
+        alike = None if self.alike is None else self.alike[keep]
+        return replace(self, rows=self.rows[keep], labels=self.labels[keep], alike=alike)
 
     @property
     def ids(self) -> list[str]:
@@ -51,8 +54,32 @@ class Subset:
 
     @property
     def groups(self) -> list[str] | None:
-        groups = self.data.groups
-        return None if groups is None else [str(groups[row]) for row in self.rows]
+        """The name of each input's group, which is empty for one that is alone."""
+        if (given := self.data.groups) is not None:
+            return [str(given[row]) for row in (self.rows if self.alike is None else self.alike)]
+        if self.alike is None or self.unit_count == len(self):
+            return None
+        ids, alone = self.data.ids, np.bincount(self.units)[self.units] == 1
+        return [
+            "" if single else f"{self.name}: {row if ids is None else ids[row]}"
+            for row, single in zip(self.alike, alone, strict=True)
+        ]
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """Numbers the independent draws from 0 up: each group, and each input that has none."""
+        if self.alike is None and self.data.groups is None:
+            return np.arange(len(self))
+        return np.unique(self.groups if self.alike is None else self.alike, return_inverse=True)[1]
+
+    @property
+    def unit_count(self) -> int:
+        return int(self.units.max(initial=-1)) + 1
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """For each input, the position of its group's first."""
+        return np.unique(self.units, return_index=True)[1][self.units]
 
     @cached_property
     def digest(self) -> str:
@@ -94,15 +121,17 @@ class Subset:
         for the class that most of its rows have.
         """
         share = size if isinstance(size, float) else size / len(self)
-        groups = self.groups
-        unit = np.arange(len(self)) if groups is None else np.unique(groups, return_inverse=True)[1]
+        unit = self.units
         pairs, votes = np.unique(np.stack([unit, self.labels]), axis=1, return_counts=True)
         unit_label = np.empty(unit.max() + 1, dtype=np.int64)
         by_votes = np.argsort(votes, kind="stable")
         unit_label[pairs[0, by_votes]] = pairs[1, by_votes]  # the last write, the most votes, wins
         unit_size = np.bincount(unit)
         # NumPy keeps the stream of RandomState fixed across versions, unlike default_rng's.
-        order = np.random.RandomState(0).permutation(len(unit_size))
+        given = replace(self, alike=None).units
+        drawn = np.random.RandomState(0).permutation(given.max() + 1)
+        # A group takes its first input's turn, so a few near duplicates move few other inputs.
+        order = np.argsort(np.argsort(drawn)[given[np.unique(unit, return_index=True)[1]]])
         taken = np.zeros(len(unit_size), dtype=bool)
         owed = 0.0  # rounding is carried from class to class, so that the total comes out right
         for label in np.unique(unit_label):

@@ -30,6 +30,8 @@ class Data:
     """A hash of `inputs`, for loaders that know one and whose inputs are too big to read twice."""
     hashes: np.ndarray | None = None
     """The SHA-256 of each input, as uint8 (N, 32), for the same loaders."""
+    sketches: np.ndarray | None = None
+    """What uqbench's own readers keep of such inputs, to find those that are nearly the same."""
 
     def check(self, where: str) -> None:
         """Refuse arrays that are not what the fields say."""

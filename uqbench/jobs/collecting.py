@@ -69,7 +69,7 @@ def collect(prepared: Prepared, scored: list[tuple[MethodJobs, list[Entry]]]) ->
         blocks[LOSSES].append((job, losses))
         if validation := own_jobs.validation:
             own = load_state(parts[validation.digest].folder / SCORES)
-            own |= {"index": validation.rows, "label": validation.labels}
+            own |= {"index": validation.rows, "label": validation.labels, "group": validation.units}
             order = np.argsort(validation.rows)
             blocks["validation"].append((job, {name: x[order] for name, x in own.items()}))
 

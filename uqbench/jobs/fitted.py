@@ -130,7 +130,7 @@ class Fitted:
         if (validation := self.source.prepared.splits.get("validation")) is None:
             return None
         logs = self.held_out[0].log_probabilities.numpy()
-        return conformal.largest_loss(-logs[range(len(logs)), validation.labels])
+        return conformal.largest_loss(-logs[range(len(logs)), validation.labels], validation.units)
 
     def features(self, subset: Subset) -> Tensor:
         """Those of its first network."""

@@ -3,12 +3,12 @@
 import numpy as np
 
 from uqbench.drawing.cells import Cell, Column, Row, Table
-from uqbench.drawing.text import counted, duration, listed
+from uqbench.drawing.text import duration, listed
 from uqbench.questions.question import ACCURACY
 from uqbench.questions.tabulating import number_cell
 from uqbench.report.view import PREDICT_SECONDS, View
+from uqbench.runs.analysis import held_out_scores
 from uqbench.runs.recommending import ACCURACY_SLACK, CLOSE, Estimate, Recommendation
-from uqbench.statistics.threshold import choose_threshold, expected_share, rank
 
 SHARES = (0.8, 0.9, 0.95, 0.98, 0.99)
 MOST_IN_MATRIX = 20  # classes
@@ -83,13 +83,13 @@ def _thresholds(view: View, found: Recommendation) -> Table:
     scores, own = view.scores, view.scores.methods[found.method]
     validation = view.run.rows("validation", view.name)
     job = (validation["method"] == found.method) & (validation["seed"] == own.seeds[0])
-    held_out = validation.loc[job, "uncertainty"].to_numpy(float)
+    held_out = held_out_scores(validation[job])
     uncertainty, correct = own.uncertainty[0], own.inside["correct"][0]
     sets = [name for name in view.ood if name in found.unseen]
     rows = []
-    for keep in (share for share in SHARES if rank(share, len(held_out)) <= len(held_out)):
-        accepted = uncertainty <= (threshold := choose_threshold(held_out, keep))
-        low, high = expected_share(int((held_out <= threshold).sum()), len(held_out))
+    for keep in filter(held_out.can_promise, SHARES):
+        accepted = uncertainty <= (threshold := held_out.threshold(keep))
+        low, high = held_out.expected_share(threshold)
         kept = accepted[scores.inside]
         shares = [kept.mean(), correct[kept].mean() if kept.any() else None]
         shares += [1 - accepted[found.unseen[name]].mean() for name in sets]
@@ -104,7 +104,7 @@ def _thresholds(view: View, found: Recommendation) -> Table:
     ]
     caption = (
         f"What a detector would do, for seed {own.seeds[0]}. Each threshold comes from "
-        f"{counted(len(held_out), 'held-out input')}, whose number sets the 95% range to expect on "
+        f"{held_out}, whose number sets the 95% range to expect on "
         "new ID inputs. The other shares are of the ID test set, and of the half of each OoD set "
         "that did not choose the method."
     )

@@ -13,6 +13,7 @@ from uqbench.runs.scores import Scores
 from uqbench.statistics.intervals import Measurement, Sampling, compare, interval, paired_variances
 from uqbench.statistics.leaders import could_be_best
 from uqbench.statistics.metric import GROUPS, MEAN, Columns, Metric, Role
+from uqbench.statistics.threshold import HeldOut
 
 INTERVAL_COLUMNS = ["benchmark", "method", "ood", "metric", "mean", "low", "high"]
 COMPARISON_COLUMNS = [
@@ -161,6 +162,11 @@ def _mean(parts: list[Measurement]) -> Measurement:
         seed: float(np.mean([part.values[seed] for part in parts])) for seed in parts[0].values
     }
     return Measurement(values, np.mean([part.influence for part in parts], axis=0))
+
+
+def held_out_scores(validation: pd.DataFrame) -> HeldOut:
+    """From one method and seed's rows of that table."""
+    return HeldOut(validation["uncertainty"], group_numbers(validation["group"]))
 
 
 def group_numbers(groups: pd.Series) -> np.ndarray:

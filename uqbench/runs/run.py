@@ -33,7 +33,9 @@ _OWN = {
     "losses": StoredTable([*JOB, "index", *LOSS_COLUMNS], JOB[:2]),
     # ID inputs that the method was not fitted on, which set thresholds. `index` counts through the
     # validation split, and with cross-fitting on through the training split.
-    "validation": StoredTable([*JOB, "index", "label", "prediction", "uncertainty"], JOB[:2]),
+    "validation": StoredTable(
+        [*JOB, "index", "label", "prediction", "uncertainty", "group"], JOB[:2]
+    ),
     # `quantity` is "loss", "validation_accuracy", or whatever the model monitors.
     "curves": StoredTable([*JOB, "member", "epoch", "quantity", "value"]),
     # Small PNGs of each job's most trusted OoD inputs (per set) and least trusted ID inputs.

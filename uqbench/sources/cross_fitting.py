@@ -12,23 +12,25 @@ from uqbench.store.files import digest
 
 FOLDS = 10
 ENOUGH_HELD_OUT = 600
-"""With this many scores, the share that a threshold for 95% keeps has a deviation under 0.01."""
+"""With this many groups, the share that a threshold for 95% keeps has a deviation under 0.01."""
 
 
 def pooled(sides: list[Subset]) -> Subset:
     """It has no inputs of its own. Its rows count through the sides."""
     labels = np.concatenate([side.labels for side in sides])
-    groups = [group for side in sides for group in side.groups or ()]
-    positions = np.arange(len(labels))
+    groups = [group for side in sides for group in replace(side, alike=None).groups or ()]
+    positions, starts = np.arange(len(labels)), np.cumsum([0, *map(len, sides)])
     data = Data(positions[:, None], groups=groups if len(groups) == len(labels) else None)
-    return Subset(sides[0].name, data, positions, labels, digest([x.digest for x in sides]))
+    alike = np.concatenate([x.firsts + start for x, start in zip(sides, starts, strict=False)])
+    content = digest([side.digest for side in sides])
+    return Subset(sides[0].name, data, positions, labels, content, alike)
 
 
 def cross_fitted(source: Source, pool: Subset, together: int) -> Source:
     """The source on all of the pool. Its folds, `together` at a time, hold out enough of it."""
     folds: list[Subset] = []
     for fold in pool.folds(FOLDS):
-        folds += [fold] if sum(map(len, folds)) < ENOUGH_HELD_OUT else []
+        folds += [fold] if sum(x.unit_count for x in folds) < ENOUGH_HELD_OUT else []
     if not folds:
         return source
 

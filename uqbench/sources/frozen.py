@@ -94,7 +94,7 @@ class Frozen(Trained):
         if "layers" in needs:
             return self._reassembled
         validation = self.prepared.splits.get("validation")
-        small = validation is not None and len(validation) < ENOUGH_HELD_OUT
+        small = validation is not None and validation.unit_count < ENOUGH_HELD_OUT
         if self.prepared.spec.validation_apart or "validation" in needs or not small:
             return self
         # Gradient descent takes far longer, so it holds out two folds at a time.

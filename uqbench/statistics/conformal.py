@@ -1,21 +1,18 @@
 """Split-conformal prediction sets: every class that is probable enough, by a held-out threshold."""
 
-import math
-
 import numpy as np
 
-from uqbench.statistics.threshold import rank
+from uqbench.statistics.threshold import HeldOut
 
 COVERAGE = 0.9
 
 
-def largest_loss(held_out: np.ndarray) -> float:
+def largest_loss(held_out: np.ndarray, groups: np.ndarray | None = None) -> float:
     """From each held-out input's −log p of its class, the most that a class in a set may have.
 
     That ranks as 1 − p does, and never rounds to a tie. With too few inputs, sets hold all classes.
     """
-    position = rank(COVERAGE, len(held_out))
-    return float(np.sort(held_out)[position - 1]) if position <= len(held_out) else math.inf
+    return HeldOut(held_out, groups).quantile(COVERAGE)
 
 
 def set_columns(logs: np.ndarray, labels: np.ndarray, largest: float) -> dict[str, np.ndarray]:

@@ -15,6 +15,7 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
+from uqbench.inputs import sketches
 from uqbench.inputs.decoded import in_parallel, stored_images
 from uqbench.inputs.images import levels, tiffs
 from uqbench.inputs.images.geometry import Geometry, ValueRange
@@ -239,6 +240,6 @@ def conform_arrays(parts: list[np.ndarray], geometry: Geometry) -> np.ndarray:
 
 
 def conversion_digest() -> str:
-    """Changes whenever `conform` might give other pixels."""
-    code = (__file__, levels.__file__, tiffs.__file__)
+    """Changes whenever `conform` might give other pixels, or those other sketches."""
+    code = (__file__, levels.__file__, tiffs.__file__, sketches.__file__)
     return digest([file_digest(Path(file)) for file in code], Image.__version__)

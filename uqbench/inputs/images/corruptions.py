@@ -119,7 +119,7 @@ class Corrupted:
 def corrupted(subset: Subset, kind: str, severity: int) -> Subset:
     inputs = cast(np.ndarray, Corrupted(subset.data.inputs, kind, severity))
     content = digest(subset.data_digest, kind, severity, _code())
-    data = replace(subset.data, inputs=inputs, hashes=None)
+    data = replace(subset.data, inputs=inputs, hashes=None, sketches=None)
     return replace(subset, name=kind, data=data, data_digest=content)
 
 

@@ -28,8 +28,10 @@ from uqbench.inputs.images.lists import open_list
 from uqbench.inputs.images.sheets import open_sheet
 from uqbench.inputs.images.sizing import choose_geometry
 from uqbench.inputs.kind import Augmentation, InputKind, NetworkInputs, standardised
+from uqbench.inputs.neighbours import near_pairs
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.sheets import CsvFile
+from uqbench.inputs.sketches import stored_sketches
 from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput
@@ -69,7 +71,7 @@ class Images(InputKind):
     def conformed(self, data: Data) -> Data:
         fingerprint = f"{data.inputs_digest()} {self.geometry.model_dump_json()}"
         inputs = conversion.conform_arrays([data.inputs], self.geometry)
-        return replace(data, inputs=inputs, fingerprint=fingerprint, hashes=None)
+        return replace(data, inputs=inputs, fingerprint=fingerprint, hashes=None, sketches=None)
 
     @classmethod
     def chosen(cls, spec: Any, network: NetworkInputs, train: Reader) -> Self:
@@ -124,6 +126,13 @@ class Images(InputKind):
             black, white = size.value_range
             scale = f"values from {black:g} to {white:g}, {scale}"
         return f"{size.resize} to {size.height}×{size.width} ({kept}), {scale}"
+
+    def near_pairs(self, subsets: list[Subset], classes: np.ndarray) -> np.ndarray:
+        sketches: list[np.ndarray] = []
+        for each in subsets:
+            kept = each.data.sketches
+            sketches += map(stored_sketches, each.chunks()) if kept is None else [kept[each.rows]]
+        return near_pairs(np.vstack(sketches), classes)
 
     def preview(self, subset: Subset, index: int) -> bytes:
         pixels = np.asarray(subset.data.inputs[subset.rows[index]])

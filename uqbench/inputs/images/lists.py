@@ -50,7 +50,9 @@ def open_list(kind: type, reading: Reading) -> ImageFiles:
     groups = groups_from_names(reading, places, notes)
     ids = _distinct(places, path, notes)
     catalogue = Catalogue(ids, labels or None, splits, groups, _numbered(labels, path))
-    return ImageFiles(kind, reading, catalogue, files, notes, name)
+    reader = ImageFiles(kind, reading, catalogue, files, notes, name)
+    reader.is_published = openood
+    return reader
 
 
 def _read(file: Path, labelled: bool) -> tuple[list[str], list[str]]:

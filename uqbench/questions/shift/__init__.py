@@ -119,8 +119,7 @@ class Shift(Question):
 def _summarised(subset: Subset, record: ShiftRecord, fitted: Fitted) -> dict[str, list[Any]]:
     columns = fitted.columns(subset)[0]
     columns |= {"correct": columns["prediction"] == subset.labels, "label": subset.labels}
-    groups = np.unique(subset.groups or np.arange(len(subset)), return_inverse=True)[1]
-    sampling, rows = Sampling([np.arange(len(groups))], groups), []
+    sampling, rows = Sampling([np.arange(len(subset))], subset.units), []
     for metric in of_sets(ood=False):
         arguments = metric.arguments({"id": columns})
         if arguments and not np.isnan(value := float(metric.value(*arguments))):

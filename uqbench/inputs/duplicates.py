@@ -1,0 +1,64 @@
+"""Groups of inputs that are the same or nearly the same, such as the frames of a burst."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from uqbench.inputs.kind import InputKind
+from uqbench.inputs.subset import Subset
+
+_COMMON_COPIES, _COMMON_SHARE = 50, 0.05
+"""An input with more copies than both, such as a row of zeros, will come again in new data too."""
+
+
+class Likeness(NamedTuple):
+    """For each input of a subset, a number that it shares with those like it in any subset."""
+
+    same: np.ndarray
+    near: np.ndarray
+
+
+def likeness(kind: InputKind, subsets: list[Subset]) -> list[Likeness]:
+    hashes = np.array([content for each in subsets for content in each.row_hashes], object)
+    labels = np.concatenate([each.labels for each in subsets])
+    ends = np.cumsum([len(each) for each in subsets])[:-1]
+    content = pd.factorize(hashes)[0]
+    _, first, copies = np.unique(content, return_index=True, return_counts=True)
+    are_first = np.split(np.isin(np.arange(len(content)), first), ends)
+    distinct = [each.where(own) for each, own in zip(subsets, are_first, strict=True)]
+    chance = copies > max(_COMMON_COPIES, _COMMON_SHARE * len(content))
+    if len(first) <= len(set(labels)) or (
+        copies.max() > 1 and kind.repeat_by_chance(distinct, copies)
+    ):
+        chance[:] = True
+    same = np.where(chance[content], np.arange(len(content)), first[content])
+    pairs = first[kind.near_pairs(distinct, labels[first])]
+    near = _components(np.hstack([pairs, [np.arange(len(same)), same]]), len(same))
+    return [*map(Likeness, np.split(same, ends), np.split(near, ends))]
+
+
+def grouped(subset: Subset, near: np.ndarray) -> Subset:
+    """With those groups, joined to any that the user gave."""
+    positions = np.arange(len(subset))
+    links = [[positions, _firsts(near)], [positions, subset.firsts]]
+    joined = _components(np.hstack(links), len(subset))
+    # Blank slices, say, can link all patients. Then the user's groups are the better guide.
+    chained = subset.groups and np.bincount(joined).max() > len(subset) / 2
+    if chained or joined.max() + 1 == subset.unit_count:
+        return subset
+    return replace(subset, alike=subset.rows[_firsts(joined)])
+
+
+def _firsts(numbers: np.ndarray) -> np.ndarray:
+    """For each, the first position that has its number."""
+    _, first, inverse = np.unique(numbers, return_index=True, return_inverse=True)
+    return first[inverse]
+
+
+def _components(pairs: np.ndarray, count: int) -> np.ndarray:
+    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (count, count))
+    return connected_components(graph, directed=False)[1]
