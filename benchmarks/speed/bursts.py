@@ -5,8 +5,8 @@
 `bursts` sets a threshold for 0.95 on 75 photos or rows that each come several times, and counts
 how many new ones it keeps. It exits with 1 if a case's mean is under 0.90. `plain` runs data
 without bursts, with and without `independent`. It exits with 1 if a figure moves by more than the
-half-width of its interval. `cost` times the grouping against the decoding, and exits with 1 if it
-takes over a fifth as long.
+95% intervals of the two allow. `cost` times the grouping against the decoding, and exits with 1 if
+it takes over a fifth as long.
 
 It needs CIFAR-10, SVHN, FashionMNIST, MNIST, `photos/trashnet`, `photos/ninco-part` and
 `tables/gas-sensor-drift-part.parquet` in the data folder.
@@ -90,9 +90,12 @@ def run(folder: Path, **keys: Any) -> Run:
 
 
 def kept(result: Run, method: str, dataset: str) -> float:
-    held_out = held_out_scores(result.validation[result.validation["method"] == method])
-    rows = result.samples.query("method == @method and dataset == @dataset")
-    return float((rows["uncertainty"] <= held_out.threshold(KEEP)).mean())
+    """The mean over the seeds."""
+    rows, shares = result.samples.query("method == @method and dataset == @dataset"), []
+    for seed, own in result.validation.query("method == @method").groupby("seed"):
+        threshold = held_out_scores(own).threshold(KEEP)
+        shares.append((rows.loc[rows["seed"] == seed, "uncertainty"] <= threshold).mean())
+    return float(np.mean(shares))
 
 
 def _drawn(labels: Any, random: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
@@ -164,7 +167,7 @@ def plain(arguments: argparse.Namespace) -> bool:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name, keys in _plain_cases(Path(folder)):
-            sides = [run(Path(folder), independent=x, **keys) for x in (False, True)]
+            sides = [run(Path(folder), independent=x, seeds=3, **keys) for x in (False, True)]
             print(name, *(x for x in sides[0].record.benchmarks["own"].notes if "groups" in x))
             for figure in ("accuracy", "auroc", "kept"):
                 ours, theirs = (_figure(side, figure) for side in sides)
@@ -177,7 +180,7 @@ def plain(arguments: argparse.Namespace) -> bool:
 def _figure(result: Run, name: str) -> tuple[float, float]:
     """With the half-width of its 95% interval."""
     if name == "kept":
-        held_out = held_out_scores(result.validation[result.validation["method"] == "knn"])
+        held_out = held_out_scores(result.validation.query("method == 'knn' and seed == 0"))
         low, high = held_out.expected_share(held_out.threshold(KEEP))
         return kept(result, "knn", result.record.benchmarks["own"].train), (high - low) / 2
     row = result.statistics_of("own").estimates.query("method == 'knn' and metric == @name").iloc[0]

@@ -96,13 +96,14 @@ def test_another_class_order_and_a_useless_classifier_stop_every_way(through, pa
         through(way, guessing, sets)
 
 
-def test_fit_has_the_guards_of_a_run(parts, capsys):
+def test_fit_has_the_guards_of_a_run(parts):
     model, sets = parts
     inputs, labels = sets["validation"]
     with pytest.raises(BadInput, match="in another"):
         uqbench.fit("energy", model, validation=(inputs, (labels + 1) % 5))
-    uqbench.fit("knn", model, train=sets["validation"], validation=sets["validation"])
-    assert "identical to inputs in the train split" in capsys.readouterr().err
+    for inside in (sets["validation"], (inputs[:50], labels[:50])):
+        with pytest.raises(BadInput, match="identical to inputs in the train split"):
+            uqbench.fit("knn", model, train=sets["validation"], validation=inside)
 
 
 def test_sets_that_name_their_classes_meet_by_name(parts):

@@ -116,7 +116,10 @@ def test_what_does_not_match_is_refused(trained, sets, change, message):
         uqbench.compare(trained(0), methods=["softmax"], **sets | change)
 
 
-def test_votes_in_another_order_get_a_warning(trained, sets):
+def test_votes_in_another_order_are_refused(trained, sets):
     reversed_votes = {"soft_labels": sets["soft_labels"][:, ::-1].copy()}
-    run = uqbench.compare(trained(0), methods=["softmax"], **sets | reversed_votes)
-    assert any("order" in each.reason for each in run.record.problems)
+    with pytest.raises(uqbench.BadInput, match="columns seem to be for 4, 3, 2, 1 and 0"):
+        uqbench.compare(trained(0), methods=["softmax"], **sets | reversed_votes)
+    other_inputs = {"soft_labels": np.random.default_rng(0).permutation(sets["soft_labels"])}
+    with pytest.raises(uqbench.BadInput, match="rows are in the test set's order"):
+        uqbench.compare(trained(0), methods=["softmax"], **sets | other_inputs)

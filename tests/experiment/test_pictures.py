@@ -95,3 +95,19 @@ def test_a_range_that_does_not_suit_the_images_is_named(prepared):
     assert "in far run" in said(prepared(np.zeros((8, 8), "u1"), ood=THERMAL), "contrast")[0]
     assert said(prepared(THERMAL, value_range=[0, 4095]), "1 of 256 levels")
     assert said(prepared(np.zeros((8, 8), "u1"), value_range=[0, 99]), "does nothing")
+
+
+def test_bars_that_would_give_an_ood_set_away_are_refused(prepared):
+    wide = np.full((40, 80), 99, "u1")
+    assert prepared(wide, ood=np.full((21, 41), 9, "u1"), resize="pad").ood
+    for other in ({"ood": wide.T}, {"ood": wide[:, :40]}, {"validation_ood": "digits"}):
+        with pytest.raises(BadInput, match=r"bars of --resize pad.*--resize squash"):
+            prepared(wide, resize="pad", **other)
+
+
+def test_an_ood_set_that_its_bit_depth_would_turn_black_is_refused(prepared):
+    pixels = np.arange(256, dtype="u1").reshape(16, 16)
+    with pytest.raises(BadInput, match=r"in far run from about 0 to 255.*--value-range"):
+        prepared(pixels, ood=pixels.astype("u2"))
+    found = prepared(pixels, ood=pixels.astype("u2"), value_range=[0, 255])
+    assert np.array_equal(found.ood["far"].data.inputs[0, ..., 0], pixels)

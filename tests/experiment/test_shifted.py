@@ -102,3 +102,20 @@ def test_adding_shifted_sets_trains_and_fits_nothing_again(bench, cache, monkeyp
 def test_bad_keys_are_named(bench, line, message):
     with pytest.raises(BadInput, match=message):
         bench(SUITE + line)
+
+
+@pytest.mark.parametrize(("given", "name"), [("c/fog", "fog"), ("c", "c/fog")])
+def test_folders_of_severities_are_five_sets(bench, tmp_path, given, name):
+    for severity in range(1, 6):
+        # The last has its classes swapped, which shows that each is read by itself.
+        names = {0: "0", 2: "2"} if severity < 5 else {0: "2", 2: "0"}
+        folders(tmp_path / "c/fog" / str(severity), names)
+    rows = shifted(bench(SUITE + f"shift = ['{given}']"))
+    assert rows[["dataset", "severity", "value"]].round().values.tolist() == [
+        [name, severity, severity < 5] for severity in range(1, 6)
+    ]
+
+
+def test_numbered_classes_with_folders_of_their_own_are_no_severities(bench, tmp_path):
+    folders(tmp_path / "other", {2: "2/monday", 3: "3/monday"})
+    assert shifted(bench(SUITE + "shift = ['other']"))["value"].item() > 0.9

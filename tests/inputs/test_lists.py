@@ -78,3 +78,24 @@ def test_paths_start_from_the_root(listed, tmp_path):
 def test_faults_in_a_list_are_named(listed, text, message):
     with pytest.raises(BadInput, match=message):
         listed(text).load("train", Images(geometry=GREY))
+
+
+def test_a_jpeg_without_its_end_is_read_only_in_openoods_lists(tmp_path, monkeypatch):
+    pixels = np.random.default_rng(0).integers(0, 256, (32, 32, 3), "u1")
+    (folder := tmp_path / "images_classic").mkdir()
+    for name in ("whole.jpg", "cut.jpg"):
+        Image.fromarray(pixels).save(folder / name)
+    (folder / "cut.jpg").write_bytes((folder / "cut.jpg").read_bytes()[:-200])
+    (theirs := tmp_path / "benchmark_imglist/cifar10/test_far.txt").parent.mkdir(parents=True)
+    for file in (theirs, folder / "own.txt"):
+        file.write_text("whole.jpg -1\ncut.jpg -1\n")
+    kind = Images(geometry=Geometry(height=32, width=32, channels=3))
+    for _ in ("decoded", "cached"):
+        data = (reader := open_user_data(theirs, labelled=False)).load("test", kind)
+        assert [x for x in reader.notes if ".jpg" in x] == [
+            "far: cut.jpg lacks its last bytes, and is read as far as it goes."
+        ]
+    with pytest.raises(BadInput, match=r"cut\.jpg: image file is truncated"):
+        open_user_data(folder / "own.txt", labelled=False).load("test", kind)
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    assert np.array_equal(data.inputs[1], Image.open(folder / "cut.jpg"))

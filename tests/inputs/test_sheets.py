@@ -82,3 +82,38 @@ def test_whole_floats_are_the_same_class_but_leading_zeros_are_not(sheet):
     assert sorted(source.class_names) == ["007", "1.0", "1.1", "1.10", "7"]
     found = [source.class_names[label] for label in source.load("test", Rows()).labels]
     assert found == ["7", "7", "1.0", "007"]
+
+
+RISING = 5000 + RANDOM.integers(1, 40, 200).cumsum()
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("customer_id", RISING),
+        ("Customer ID", RANDOM.choice(RISING[:80], 200)),
+        ("customerID", RANDOM.permutation(RISING)),
+        ("subscriber_id", [f"{each}-VHVEG" for each in RISING]),
+        ("ticket", RISING),
+        ("ticket", RISING[::-1]),
+        ("ticket", np.r_[RISING[::2], RISING[1::2]]),
+        ("timestamp", RISING + 0.5),
+    ],
+)
+def test_an_identifier_is_ignored_and_named(sheet, name, values):
+    source = sheet({"x": RANDOM.normal(size=200), name: values, "label": np.arange(200) // 100})
+    assert source.columns == ["x"]
+    assert f"{name.lower().replace(' ', '_')!r}, for identifying the rows" in source.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("shop_id", RANDOM.integers(0, 5, 200)),
+        ("malic_acid", RANDOM.normal(size=200)),
+        ("salary", RANDOM.permutation(RISING)),
+        ("salary", np.sort(RANDOM.normal(10**7, 10**6, 200).astype(int))),
+    ],
+)
+def test_a_measurement_is_no_identifier(sheet, name, values):
+    assert sheet({name: values, "label": np.arange(200) % 2}).columns == [name]

@@ -62,12 +62,14 @@ def _leaked(
         leaked = same
     if not leaked.any():
         return leaked
-    at = int((same if same.any() else leaked).argmax())
-    twins = theirs.same == ours.same[at] if same.any() else theirs.near == ours.near[at]
-    likeness = "identical to" if (leaked == same).all() else "nearly the same as"
+    only_copies = (leaked == same).all()
+    own, others = (each.same if only_copies else each.near for each in (ours, theirs))
+    earlier, ids = dict(zip(others[::-1], splits[other].ids[::-1], strict=True)), subset.ids
+    examples = "; ".join(f"{earlier[own[at]]} and {ids[at]}" for at in np.flatnonzero(leaked)[:3])
+    how = "identical to" if only_copies else "nearly the same as"
     fact = (
-        f"{leaked.sum():,} of {len(subset):,} inputs in the {name} split are {likeness} inputs in "
-        f"the {other} split, such as {subset.ids[at]} and {splits[other].ids[twins.argmax()]}."
+        f"{leaked.sum():,} of {len(subset):,} inputs in the {name} split are {how} inputs in "
+        f"the {other} split, such as {examples}."
     )
     if 1 - leaked.mean() < LEAST_LEFT:
         raise BadInput(

@@ -58,8 +58,10 @@ class Origins:
             f"--built-in {name}. For yours without this warning, write ./{name}"
         ] * (stem in self.registry.datasets)
         self.warnings += clash
+        spec = self.spec
+        how |= {"label": spec.label, "classes": [*(spec.classes or ()), *(spec.hold_out or ())]}
         try:
-            return open_user_data(path, skip_bad=self.spec.skip_bad, root=self.root, **how), None
+            return open_user_data(path, skip_bad=spec.skip_bad, root=self.root, **how), None
         except BadInput as error:
             error.args = (" ".join([str(error), *clash]),)
             raise

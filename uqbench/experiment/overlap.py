@@ -2,6 +2,11 @@
 
 from itertools import combinations
 
+import numpy as np
+
+from uqbench.experiment.leaks import USUAL_IN_TEST
+from uqbench.inputs.duplicates import likeness
+from uqbench.inputs.kind import InputKind
 from uqbench.inputs.subset import Subset
 from uqbench.messages.errors import BadInput
 
@@ -28,17 +33,32 @@ def duplicates(splits: dict[str, Subset], ood: dict[str, Subset]) -> list[str]:
     return sentences
 
 
-def is_tuning_set(test: Subset, tuning: Subset, registered: set[str]) -> bool:
+def _leaked(first: Subset, second: Subset, kind: InputKind | None) -> list[tuple[str, str]]:
+    """With a kind, also those that are nearly the same, if they are more than is usual."""
+    if kind is None:
+        return _shared(first, second)
+    ours, theirs = likeness(kind, [first, second])
+    many = np.isin(theirs.near, ours.near).mean() > USUAL_IN_TEST
+    seen = dict(zip(ours.near if many else ours.same, first.ids, strict=True))
+    pairs = zip(theirs.near if many else theirs.same, second.ids, strict=True)
+    return [(seen[number], name) for number, name in pairs if number in seen]
+
+
+def is_tuning_set(
+    test: Subset, tuning: Subset, registered: set[str], kind: InputKind | None
+) -> bool:
     """By its name, or by a good part of its content."""
     same = _same_origin(tuning, test, registered)
-    return same or len(_shared(tuning, test)) > 0.01 * min(len(tuning), len(test))
+    return same or len(_leaked(tuning, test, kind)) > 0.01 * min(len(tuning), len(test))
 
 
-def refuse_auxiliary(auxiliary: Subset, tests: list[Subset], registered: set[str]) -> None:
+def refuse_auxiliary(
+    auxiliary: Subset, tests: list[Subset], registered: set[str], kind: InputKind | None
+) -> None:
     for subset in tests:
         if _same_origin(auxiliary, subset, registered):
             raise BadInput(f"{auxiliary.name} cannot be both auxiliary data and a test set.")
-        if pairs := _shared(auxiliary, subset):
+        if pairs := _leaked(auxiliary, subset, kind):
             raise BadInput(
                 f"The auxiliary data {auxiliary.name} overlaps the test set {subset.name} in "
                 f"{len(pairs)} inputs, such as {pairs[0][0]} and {pairs[0][1]}."

@@ -129,9 +129,16 @@ class Preparation:
         }
         return prepared
 
-    def labelled(self, key: str, name: str) -> Subset | None:
-        """One of a question's `labelled_sets`. None if it is missing, and the suite allows that."""
+    def labelled(self, key: str, name: str, title: str = "") -> Subset | None:
+        """One of a question's `labelled_sets`, or else a path that is to be known as `title`.
+
+        None if it is missing, and the suite allows that.
+        """
         with self._unless_missing():
+            if (key, name) not in self._opened:
+                self._open(key, name, labelled=True)
+                self.prepared.readers.append(late := self._opened[key, name][0])
+                late.name = title
             title, data = self._load(key, name, "test")
             reader = self._opened[key, name][0]
             return self._in_groups(self.in_its_classes(title, data, reader.class_names), reader)
@@ -175,6 +182,8 @@ class Preparation:
         reader, split = self._opened[key, name]
         data = reader.load(split or reader.split_for(role), self.prepared.kind)
         reader.require_like(self.inside)
+        if key in ("ood", "validation_ood", "auxiliary"):
+            self.prepared.kind.require_fair(self.inside, reader)
         return reader.name if split in (None, "test") else f"{reader.name}:{split}", data
 
     def _in_groups(self, subset: Subset, reader: Reader) -> Subset:
@@ -202,14 +211,16 @@ class Preparation:
                     splits[key] = Subset.whole(
                         reader.name, self._load(key, given, "train")[1], False
                     )
+        published = all(reader.is_published for reader in prepared.readers)
+        kind = None if published or spec.independent else prepared.kind
         if auxiliary := splits.get("auxiliary"):
-            overlap.refuse_auxiliary(auxiliary, [splits["test"], *ood.values()], registered)
+            overlap.refuse_auxiliary(auxiliary, [splits["test"], *ood.values()], registered, kind)
         tuning = splits.get("validation_ood")
         prepared.outside = [
             ScoredSet(
                 subset,
                 distance="near" if given in spec.near else "far" if given in spec.far else None,
-                tuned_on=tuning is not None and overlap.is_tuning_set(subset, tuning, registered),
+                tuned_on=bool(tuning and overlap.is_tuning_set(subset, tuning, registered, kind)),
             )
             for given, subset in ood.items()
         ]

@@ -116,6 +116,8 @@ class Benchmark(QUESTION_KEYS, Settings):
     none. 0 sets none aside."""
     test_size: Annotated[PositiveInt | Annotated[float, Field(gt=0, lt=1)], _SPLITTING] = 0.2
     """The number or the share of inputs that make the test split, if the data has none."""
+    label: Annotated[str | None, _SPLITTING] = None
+    """The column of a CSV that holds the classes, if it is not named label, class or target."""
     group: Annotated[str | None, _SPLITTING] = None
     """Keep related inputs, such as one patient's, in one split. Give a CSV column, an npz array or
     a regular expression for file names."""
@@ -123,7 +125,7 @@ class Benchmark(QUESTION_KEYS, Settings):
     """Take inputs as independent even if they are the same or nearly so. That is right only if new
     inputs will repeat them as often."""
     root: Annotated[str | None, Flag(DATA, names="file")] = None
-    """The folder that the paths in image lists start from, or OpenOOD's data folder."""
+    """The folder that the paths in image lists and CSVs start from, or OpenOOD's data folder."""
     built_in: Annotated[Names, Flag(DATA, commas=True)] = Field(default_factory=list)
     """Names that mean the built-in data set, even beside a file or folder of that name."""
     skip_bad: Annotated[bool, Flag(DATA)] = False

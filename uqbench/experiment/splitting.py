@@ -77,7 +77,7 @@ def split_data(
     if "validation" not in splits and spec.validation_size and (divided or not seen):
         size = _validation_size(splits["train"], spec)
         splits["train"], splits["validation"] = _divide(splits["train"], size, "validation_size")
-    warnings = found.warnings + _require_enough(inside.name, classes, splits, seen)
+    warnings = _require_enough(inside.name, classes, splits, seen) + found.warnings
     if held_out is not None and not len(held_out):
         raise BadInput(f"The test split has no input of the held-out classes {', '.join(held)}.")
     held_out = held_out and replace(held_out, name=HELD_OUT)

@@ -102,7 +102,7 @@ class ArchiveReader(FileReader):
             ids += [f"{split}/{row}" if split else str(row) for row in range(len(inputs))]
             splits += [split or "train"] * len(inputs)
             if reading.labelled:
-                if not (key := archive.key(split, _LABELS)):
+                if not (key := archive.key(split, [(reading.label or "").lower(), *_LABELS])):
                     keys = some(archive.keys)
                     raise BadInput(f"{path} has no {split or 'array'} 'labels': {keys}.")
                 labels = _one_each(archive, key, len(inputs))

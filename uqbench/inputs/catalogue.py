@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from uqbench.inputs.decoded import Loaded
+from uqbench.inputs.label_faults import gaps, slips
 from uqbench.inputs.labels import class_key, speller
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.tables import some
@@ -42,6 +43,8 @@ class Catalogue:
     groups: list[str] | None = None
     class_order: list[str] | None = None
     """All the classes, where the file itself numbers them."""
+    lines: Sequence[int] | None = None
+    """Where the file has each input, if it has lines."""
 
 
 class UnreadableInputs(BadInput):
@@ -88,6 +91,8 @@ class FileReader(Reader):
             if "train" not in self.splits:
                 raise BadInput(f"{reading.path} has no training data, only {some(self.splits)}.")
             self._number_classes(catalogue.classes, catalogue.class_order)
+            if catalogue.class_order is None:
+                self._refuse_faulty_labels(catalogue.lines)
             self._check_groups(splits)
 
     def stream(self, kind: Any) -> Iterator[np.ndarray | str]:
@@ -134,6 +139,7 @@ class FileReader(Reader):
             )
         notes = [f"{self.name}: read {len(self.ids) - len(failures):,} {self.noun}."]
         notes += [f"{self.name}: skipped {failure}" for failure in failures]
+        notes += [note for part in loaded.values() for note in part.notes]
         self.notes = list(dict.fromkeys([*self.notes, *notes]))
 
     def _data(self, split: str, loaded: Loaded) -> Data:
@@ -181,6 +187,26 @@ class FileReader(Reader):
         index = {name: position for position, name in enumerate(names)}
         self.class_names = names
         self._labels = np.array([index[name] for name in classes], np.int64)
+
+    def _refuse_faulty_labels(self, lines: Sequence[int] | None) -> None:
+        assert self._labels is not None
+        labels, names = self._labels, self.class_names
+        path, listed = self.reading.path, self.reading.classes
+        counts = dict(zip(names, np.bincount(labels).tolist(), strict=True))
+
+        def where(name: str) -> str:
+            rows = np.flatnonzero(labels == names.index(name))
+            places = [self.ids[at] if lines is None else f"line {lines[at]}" for at in rows[:5]]
+            return f"{path}, {', '.join(places)}{f' and {len(rows) - 5:,} more' * (len(rows) > 5)}"
+
+        remedy = "If it is a class of its own, list all the classes in --classes."
+        for gap in () if path.is_dir() else sorted(gaps(names, listed)):
+            raise BadInput(f"{where(gap)}: {gap!r} is a missing label. Fill it in. {remedy}")
+        for slip, likely in slips(counts, listed):
+            raise BadInput(
+                f"{where(slip)}: the label {slip!r} is likely to be {likely!r}, which "
+                f"{counts[likely]:,} inputs have. Correct it. {remedy}"
+            )
 
     def _check_groups(self, splits: list[str]) -> None:
         first: dict[str, int] = {}

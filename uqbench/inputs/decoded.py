@@ -36,6 +36,7 @@ class Loaded(NamedTuple):
     fingerprint: str | None = None
     hashes: np.ndarray | None = None
     sketches: np.ndarray | None = None
+    notes: Sequence[str] = ()
 
 
 def stored_images(
@@ -45,12 +46,13 @@ def stored_images(
     rows: Iterable[np.ndarray | str],
     still_fails: Callable[[int], bool] = lambda position: True,
     again: Callable[[list[int], np.ndarray], Any] | None = None,
+    notes: Callable[[], list[str]] = list,
 ) -> Loaded:
     """An array of `shape`, built from `rows` (pixels, or why there are none) unless it is cached.
 
     A new `version` replaces the old one, so editing a folder does not fill the disk. With `again`,
     the images are sketched as they pass, and too many are not kept: it makes their stand-in from
-    the positions and hashes.
+    the positions and hashes. `notes` is called once the rows are read, and its result is kept.
     """
 
     def build(folder: Path) -> dict[str, Any]:
@@ -82,7 +84,8 @@ def stored_images(
         write_bytes(folder / SKETCHES, bytes(sketches))
         # Named by its content, it cannot be mistaken for another process's newer version.
         (folder / "new").rename(folder / (content.hexdigest() + PIXELS))
-        return {"title": "decoded images", "version": version, "failures": failures, "kept": keep}
+        found = {"failures": failures, "kept": keep, "notes": notes()}
+        return {"title": "decoded images", "version": version, **found}
 
     def is_current(info: dict[str, Any]) -> bool:
         return info["version"] == version and all(map(still_fails, dict(info["failures"])))
@@ -98,7 +101,9 @@ def stored_images(
     elif kept[0]:
         pixels = np.memmap(entry.folder / file, "u1", "r", 0, kept)
     sketches = np.fromfile(entry.folder / SKETCHES, "i2").reshape(-1, WIDTH) if again else None
-    return Loaded(pixels, failures, file.removesuffix(PIXELS), hashes, sketches)
+    return Loaded(
+        pixels, failures, file.removesuffix(PIXELS), hashes, sketches, entry.info["notes"]
+    )
 
 
 def decoders() -> int:

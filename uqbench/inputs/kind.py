@@ -99,6 +99,9 @@ class InputKind(BaseModel):
         """About what it would lose of the user's files, of which the first is the ID data."""
         return []
 
+    def require_fair(self, inside: Reader, outside: Reader) -> None:
+        """Refuse an OoD set that the preprocessing alone would tell from the ID data."""
+
     def learnt(self, spec: Any, network: NetworkInputs, train: Subset | None) -> Self:
         return self
 

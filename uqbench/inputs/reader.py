@@ -23,6 +23,10 @@ class Reading:
     """Data that is not has the one split "test"."""
     group: str | None = None
     """A column, or a regular expression for file names."""
+    label: str | None = None
+    """The column or array of classes, if its name does not tell."""
+    classes: Sequence[str] = ()
+    """Labels that are classes, however much they look like a gap or a slip."""
     skip_bad: bool = False
     columns: Sequence[str] | None = None
     """Picks and orders the features of a CSV by name."""

@@ -1,30 +1,35 @@
 """The columns of a CSV that mean the same for every kind of input."""
 
+import numpy as np
+import pandas as pd
+
 from uqbench.inputs import tables
 from uqbench.inputs.catalogue import SPLIT_NAMES
+from uqbench.inputs.label_faults import gaps
 from uqbench.inputs.reader import Reading
 from uqbench.messages.errors import BadInput
 
-# Of several names in one table, the first counts.
 PATH_COLUMNS = (
     "path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path",
 )  # fmt: skip
 LABEL_COLUMNS = ("label", "labels", "class", "class_name", "target", "category")
 NO_INPUTS = ("id", "split", "group", "is_ood", *LABEL_COLUMNS)
+_MOST_LINES = 100
 
 
 class CsvFile:
     """A CSV with its labels, splits and groups. A kind of input takes the other columns."""
 
     def __init__(self, reading: Reading) -> None:
-        known = [*PATH_COLUMNS, *NO_INPUTS, *filter(None, [reading.group])]
+        known = [*PATH_COLUMNS, *NO_INPUTS, *filter(None, [reading.group, reading.label])]
         self.table = table = tables.read_table(reading.path, reading.columns or (), known)
-        self.label = next((name for name in LABEL_COLUMNS if name in table), None)
+        self.rows, self.notes = np.arange(1, len(table) + 1), list[str]()
+        self.label = tables.column_name(reading.label or _label_column(table, reading.labelled))
         self.group = tables.column_name(reading.group or "")
         self.classes = self.splits = None
         if reading.labelled:
-            tables.require_columns(table, [self.label or "label"])
-            self.classes = tables.filled(table, self.label or "label")
+            self._leave_out_unlabelled(reading)
+            table, self.classes = self.table, self.table[self.label].tolist()
         if reading.labelled and "split" in table:
             cells = table["split"]
             for line, cell in cells[~cells.str.lower().isin(list(SPLIT_NAMES))].items():
@@ -33,3 +38,39 @@ class CsvFile:
                 )
             self.splits = [SPLIT_NAMES[cell.lower()] for cell in cells]
         self.groups = tables.filled(table, self.group) if self.group in table else None
+
+    def _leave_out_unlabelled(self, reading: Reading) -> None:
+        table, name = self.table, reading.path.name
+        if self.label not in table:
+            raise BadInput(
+                f"{reading.path} has no column {self.label!r}. Its columns are "
+                f"{tables.some(list(table.columns))}. Name that of the classes with --label."
+            )
+        cells = table[self.label]
+        missing = cells.isin(gaps(cells.unique(), reading.classes)).to_numpy(bool)
+        lines = [f"line {line}: {_no_label(self.label, x)}" for line, x in cells[missing].items()]
+        if lines and (missing.all() or not reading.skip_bad):
+            raise BadInput(
+                f"{reading.path}, " + "\n  ".join(lines[:_MOST_LINES])
+                + f"\n{len(lines):,} of its rows have no label. Label them, or pass --skip-bad to "
+                "go on without them. If that is a class, list it in --classes."
+            )  # fmt: skip
+        self.notes += [f"{name}: skipped {line}" for line in lines]
+        self.table, self.rows = table[~missing] if lines else table, self.rows[~missing]
+
+
+def _no_label(column: str, cell: str) -> str:
+    fault = f"holds {cell!r}, which is a missing label" if cell else "is empty"
+    return f"the column {column!r} {fault}."
+
+
+def _label_column(table: pd.DataFrame, labelled: bool) -> str:
+    first, *others = [name for name in LABEL_COLUMNS if name in table] or ["label"]
+    for other in others if labelled and first != "label" else ():
+        # A column of names beside one of their numbers says the same.
+        if {table[first].nunique(), table[other].nunique()} != {len(table.groupby([first, other]))}:
+            raise BadInput(
+                f"{table.attrs['path']} has both a column {first!r} and a column {other!r}. Name "
+                f"that of the classes with `label`, as in --label {first}."
+            )
+    return first

@@ -1,8 +1,9 @@
 """A few numbers for an image, which stay nearly the same from frame to frame of a burst.
 
-They are the amplitudes of its coarse waves. Moving the camera changes the waves' phases, and
-brightness and contrast are divided out. They are whole numbers, so that distances between them are
-exact in float32, and every machine makes the same splits.
+There are two views. The amplitudes of its coarse waves suit a detailed image, since moving the
+camera changes only their phases. A thumbnail suits a smooth one, whose waves are mostly noise.
+Brightness and contrast are divided out of both. They are whole numbers, so that distances between
+them are exact in float32, and every machine makes the same splits.
 """
 
 from collections.abc import Iterable
@@ -12,33 +13,47 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-SIDE = 32
-_MOST_CYCLES = 10
-_ENOUGH_ROWS = 2 * SIDE  # of pixels. Skipping the others saves most of the time.
-_LENGTH = 2000  # of a sketch: four times its square must be under 2**24
+from uqbench.inputs.neighbours import near_pairs
 
-_TAPER = np.sin(np.pi * (np.arange(SIDE) + 0.5) / SIDE)  # since the edges change most
-_WINDOW = np.outer(_TAPER, _TAPER) / _TAPER.sum() ** 2
-_DOWN, _ACROSS = np.meshgrid(np.fft.fftfreq(SIDE, 1 / SIDE), range(SIDE // 2 + 1), indexing="ij")
+_SIDE, _THUMBNAIL, _MOST_CYCLES = 32, 6, 10
+_ENOUGH_ROWS = 2 * _SIDE  # of pixels. Skipping the others saves most of the time.
+_LENGTH = 2000  # of a view: four times its square must be under 2**24
+
+_TAPER = np.sin(np.pi * (np.arange(_SIDE) + 0.5) / _SIDE)  # since the edges change most
+_WINDOW = torch.from_numpy(np.outer(_TAPER, _TAPER) / _TAPER.sum() ** 2)
+_DOWN, _ACROSS = np.meshgrid(np.fft.fftfreq(_SIDE, 1 / _SIDE), range(_SIDE // 2 + 1), indexing="ij")
 _CYCLES = np.hypot(_DOWN, _ACROSS)
 _KEPT = (_CYCLES <= _MOST_CYCLES) & ((_ACROSS > 0) | (_DOWN > 0))
-WIDTH = int(_KEPT.sum())
+_WAVES = int(_KEPT.sum())
+WIDTH = _WAVES + 3 * _THUMBNAIL**2
 
 
 def sketches_of(images: Tensor) -> np.ndarray:
     """int16 (images, WIDTH), from (images, channels, height, width) on any scale."""
-    small = functional.interpolate(images, (SIDE, SIDE), mode="bilinear", antialias=True).numpy()
-    grey = sum(small[:, channel].astype(float) for channel in range(small.shape[1]))
-    grey -= grey[:, :1, :1].copy()  # so that a flat image is exactly zero
-    grey -= np.einsum("nij,ij->n", grey, _WINDOW)[:, None, None]
-    waves = torch.fft.rfft2(torch.from_numpy(grey * _WINDOW)).numpy()[:, _KEPT]
+    small = _shrunk(images[:, :3], _SIDE)
+    thumbnail = _shrunk(small, _THUMBNAIL)[:, np.arange(3) % small.shape[1]].flatten(1).double()
+    grey = small.contiguous().double().sum(dim=1)
+    # Less the first value before the mean, so that a flat image is exactly zero.
+    thumbnail, grey = thumbnail - thumbnail[:, :1], grey - grey[:, :1, :1]
+    grey -= (grey.flatten(1) @ _WINDOW.flatten())[:, None, None]
+    waves = torch.fft.rfft2(grey * _WINDOW).numpy()[:, _KEPT]
     # A photo's amplitudes fall with the frequency, and the strongest few would decide alone.
     amplitudes = np.sqrt(np.abs(waves) * _CYCLES[_KEPT])
-    lengths = np.linalg.norm(amplitudes, axis=1, keepdims=True).clip(min=1e-30)
-    return np.nan_to_num(amplitudes * _LENGTH / lengths).round().astype(np.int16)
+    views = amplitudes, (thumbnail - thumbnail.mean(dim=1, keepdim=True)).numpy()
+    scaled = [x * _LENGTH / np.linalg.norm(x, axis=1, keepdims=True).clip(min=1e-30) for x in views]
+    return np.nan_to_num(np.hstack(scaled)).round().astype(np.int16)
 
 
 def stored_sketches(images: Iterable[np.ndarray]) -> np.ndarray:
     """The same from images of one size, each uint8 (height, width, channels)."""
     rows = np.stack([image[:: max(1, len(image) // _ENOUGH_ROWS)] for image in images])
     return sketches_of(torch.from_numpy(rows).permute(0, 3, 1, 2))
+
+
+def near_images(sketches: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The `near_pairs` of either view."""
+    return np.hstack([near_pairs(view, classes) for view in np.hsplit(sketches, [_WAVES])])
+
+
+def _shrunk(images: Tensor, side: int) -> Tensor:
+    return functional.interpolate(images, (side, side), mode="bilinear", antialias=True)

@@ -68,9 +68,8 @@ class Subset:
     @cached_property
     def units(self) -> np.ndarray:
         """Numbers the independent draws from 0 up: each group, and each input that has none."""
-        if self.alike is None and self.data.groups is None:
-            return np.arange(len(self))
-        return np.unique(self.groups if self.alike is None else self.alike, return_inverse=True)[1]
+        names = (self.groups or np.arange(len(self))) if self.alike is None else self.alike
+        return np.unique(names, return_inverse=True)[1]
 
     @property
     def unit_count(self) -> int:

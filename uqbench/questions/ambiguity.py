@@ -10,12 +10,14 @@ from pydantic import BaseModel, Field
 from scipy.special import entr
 
 from uqbench.drawing.cells import Table
+from uqbench.drawing.text import listed
 from uqbench.messages.errors import BadInput
 from uqbench.messages.flags import Flag
 from uqbench.messages.validation import Settings
 from uqbench.questions.question import LOSSES, Asked, Measure, Question, Step
 from uqbench.questions.tabulating import KEY, best_by, by_set, means_table, measured
 from uqbench.statistics import influence, metrics
+from uqbench.statistics.chance import at_chance, better_order
 from uqbench.statistics.metric import PARTS, Metric
 
 if TYPE_CHECKING:
@@ -67,8 +69,10 @@ class Ambiguity(Question):
         name, test = prepared.spec.soft_labels, prepared.splits["test"]
         if not name or (counts := preparation.array("soft_labels", name, "counts")) is None:
             return Asked()
+        if np.ndim(counts) == 2 and len(counts) == len(test.data.inputs):
+            counts = counts[test.rows]  # which leaves out the votes on inputs that are not tested
         shares = vote_shares(counts, len(test), len(prepared.classes), name)
-        prepared.warnings += doubt_order(shares, test.labels, name)
+        prepared.warnings += doubt_order(shares, test.labels, prepared.classes, name)
 
         def against_votes(fitted: Fitted) -> dict[str, np.ndarray]:
             logs = np.where(shares > 0, fitted.predict(test)[0].log_probabilities.numpy(), 0)
@@ -125,11 +129,16 @@ def vote_shares(counts: Any, inputs: int, classes: int, name: str) -> np.ndarray
     return counts / counts.sum(axis=1, keepdims=True)
 
 
-def doubt_order(shares: np.ndarray, labels: np.ndarray, name: str) -> list[str]:
-    """A warning, if the votes seem to be for other inputs or for the classes in another order."""
-    if (agreement := (shares.argmax(axis=1) == labels).mean()) >= 0.6:
-        return []
-    return [
+def doubt_order(shares: np.ndarray, labels: np.ndarray, classes: list[str], name: str) -> list[str]:
+    """Refuses votes for other inputs or for the classes in another order. Warns if they may be."""
+    majority = shares.argmax(axis=1)
+    agreement = (majority == labels).mean()
+    doubt = (
         f"The majority in {name} is the label for only {agreement:.0%} of the test inputs. Check "
         "that its rows are in the test set's order, and its columns in that of the classes."
-    ]
+    )
+    if better := better_order(majority, labels, classes):
+        raise BadInput(f"{doubt} The columns seem to be for {listed(better[0], 20)}.")
+    if at_chance(majority, labels, len(classes)):
+        raise BadInput(doubt)
+    return [doubt] if agreement < 0.6 else []

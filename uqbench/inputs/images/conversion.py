@@ -88,9 +88,20 @@ def opened(file: Path | IO[bytes]) -> Iterator[Image.Image]:
         raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
 
 
-def read_image(file: Path | IO[bytes], geometry: Geometry) -> np.ndarray:
-    with opened(file) as image:
-        return conform(image, geometry)
+def read_image(
+    file: Path | IO[bytes], geometry: Geometry, cut_short: list[Path] | None = None
+) -> np.ndarray:
+    """With `cut_short`, a JPEG that lacks its end is read as far as it goes, and listed there."""
+    try:
+        with opened(file) as image:
+            return conform(image, geometry)
+    except UnreadableImage as error:
+        if cut_short is None or not isinstance(file, Path) or "truncated" not in str(error):
+            raise
+    # Pillow's LOAD_TRUNCATED_IMAGES adds this marker too, but for every thread at once.
+    pixels = read_image(io.BytesIO(file.read_bytes() + b"\xff\xd9"), geometry)
+    cut_short.append(file)
+    return pixels
 
 
 def conform(image: Image.Image, geometry: Geometry) -> np.ndarray:

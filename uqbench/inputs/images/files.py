@@ -23,9 +23,11 @@ from uqbench.store.files import digest
 _SAMPLED_HEADERS = 256
 
 
-def pixels_or_reason(path: Path, geometry: Geometry) -> np.ndarray | str:
+def pixels_or_reason(
+    path: Path, geometry: Geometry, cut_short: list[Path] | None = None
+) -> np.ndarray | str:
     try:
-        return conversion.read_image(path, geometry)
+        return conversion.read_image(path, geometry, cut_short)
     except conversion.UnreadableImage as error:
         return str(error)
 
@@ -75,6 +77,8 @@ class ImageFiles(FileReader):
         self.files = files
         self._survey: Survey | None = None
         self._refusal = ""
+        self.reads_cut_short = False
+        """Whether a JPEG may lack its end, as it may in OpenOOD."""
 
     @property
     def contents(self) -> str:
@@ -123,10 +127,20 @@ class ImageFiles(FileReader):
     def _load(self, split: str, members: list[int], kind: Any) -> Loaded:
         geometry = kind.geometry
         files = [self.files[position] for position in members]
-        read = partial(pixels_or_reason, geometry=geometry)
+        cut_short: list[Path] | None = [] if self.reads_cut_short else None
+        read = partial(pixels_or_reason, geometry=geometry, cut_short=cut_short)
         place = str(self.reading.path.resolve())
         stamps = [*map(stamp, files)]
         self._stamps |= zip(files, stamps, strict=True)
+
+        def notes() -> list[str]:
+            cut = {*(cut_short or ())}
+            return [
+                f"{self.name}: {self.ids[at]} lacks its last bytes, and is read as far as it goes."
+                for at in members
+                if self.files[at] in cut
+            ]
+
         return stored_images(
             key=digest(place, self.name, self.reading.labelled, split, geometry.model_dump()),
             version=digest(
@@ -136,4 +150,5 @@ class ImageFiles(FileReader):
             rows=in_parallel(read, files, f"Decoding {self.name} ({split})"),
             still_fails=lambda position: isinstance(read(files[position]), str),
             again=lambda kept, hashes: StreamedImages([files[at] for at in kept], hashes, geometry),
+            notes=notes,
         )

@@ -28,10 +28,9 @@ from uqbench.inputs.images.lists import open_list
 from uqbench.inputs.images.sheets import open_sheet
 from uqbench.inputs.images.sizing import choose_geometry
 from uqbench.inputs.kind import Augmentation, InputKind, NetworkInputs, standardised
-from uqbench.inputs.neighbours import near_pairs
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.sheets import CsvFile
-from uqbench.inputs.sketches import stored_sketches
+from uqbench.inputs.sketches import near_images, stored_sketches
 from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput
@@ -87,6 +86,10 @@ class Images(InputKind):
             warnings += pictures.lost_edges(*surveys[0], self.geometry, network.name)
         return warnings
 
+    def require_fair(self, inside: Reader, outside: Reader) -> None:
+        if self.geometry.resize == "pad":
+            pictures.refuse_telling_bars(_survey(inside), _survey(outside), outside.name)
+
     def learnt(self, spec: Any, network: NetworkInputs, train: Subset | None) -> Self:
         assert train is not None
         usual, channels = None, self.geometry.channels
@@ -132,7 +135,7 @@ class Images(InputKind):
         for each in subsets:
             kept = each.data.sketches
             sketches += map(stored_sketches, each.chunks()) if kept is None else [kept[each.rows]]
-        return near_pairs(np.vstack(sketches), classes)
+        return near_images(np.vstack(sketches), classes)
 
     def preview(self, subset: Subset, index: int) -> bytes:
         pixels = np.asarray(subset.data.inputs[subset.rows[index]])
@@ -189,6 +192,12 @@ class Images(InputKind):
         read = partial(pixels_or_reason, geometry=self.geometry)
         # A live source's frames come singly, and need neither threads nor a progress bar.
         return in_parallel(read, files, "Predicting") if files[1:] else map(read, files)
+
+
+def _survey(reader: Reader) -> pictures.Survey:
+    if isinstance(reader, ImageFiles | ImageArrays):
+        return reader.survey()
+    return pictures.Survey([reader.native_shape()] * pictures.SAMPLED_VALUES)
 
 
 def _normalised(mean: Tensor, deviation: Tensor, stored: Tensor) -> Tensor:

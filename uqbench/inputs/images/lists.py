@@ -36,27 +36,28 @@ def open_list(kind: type, reading: Reading) -> ImageFiles:
             lists["validation"] = path.with_stem(f"val_{name}")
             lists["test"] = path.with_stem(f"test_{name}")
         name += ":validation" if role == "val" else ""
-    places, labels, splits, files = [], [], [], []
+    places, labels, splits, files, lines = [], [], [], [], []
     for split, file in lists.items():
         if not file.exists():
             raise DataUnavailable(f"{path.name} needs its {split} split in {file}.")
-        listed, classes = _read(file, reading.labelled)
+        listed, classes, numbers = _read(file, reading.labelled)
         folder = _image_folder(file, root, listed, openood)
         files += [folder / place for place in listed]
         places += listed
         labels += classes
+        lines += numbers
         splits += [split] * len(listed)
     notes: list[str] = []
     groups = groups_from_names(reading, places, notes)
     ids = _distinct(places, path, notes)
-    catalogue = Catalogue(ids, labels or None, splits, groups, _numbered(labels, path))
+    catalogue = Catalogue(ids, labels or None, splits, groups, _numbered(labels, path), lines)
     reader = ImageFiles(kind, reading, catalogue, files, notes, name)
-    reader.is_published = openood
+    reader.is_published = reader.reads_cut_short = openood
     return reader
 
 
-def _read(file: Path, labelled: bool) -> tuple[list[str], list[str]]:
-    """The paths, and their labels if those are wanted. Whole numbers get one spelling."""
+def _read(file: Path, labelled: bool) -> tuple[list[str], list[str], list[int]]:
+    """The paths, any labels that are wanted, and their lines. Whole numbers get one spelling."""
     try:
         if file.stat().st_size > MAX_BYTES:
             raise BadInput(f"{file} is larger than the limit of {MAX_BYTES >> 30} GB for a list.")
@@ -67,7 +68,7 @@ def _read(file: Path, labelled: bool) -> tuple[list[str], list[str]]:
         raise BadInput(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
         raise BadInput(f"Cannot read {file}: {error.strerror}.") from error
-    places, labels = [], []
+    places, labels, lines = [], [], []
     for number, line in enumerate(text.split("\n"), 1):
         # Joined files have a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
         line = line.strip("\ufeff\x1a").strip()
@@ -81,6 +82,7 @@ def _read(file: Path, labelled: bool) -> tuple[list[str], list[str]]:
                 "as in 'cats/0001.png 3'."
             )
         places.append(match[1].replace("\\", "/").removeprefix("./"))
+        lines.append(number)
         if not labelled:
             continue
         if (whole := _WHOLE_NUMBER.fullmatch(label)) and int(whole[1]) < 0:
@@ -91,7 +93,7 @@ def _read(file: Path, labelled: bool) -> tuple[list[str], list[str]]:
         labels.append(str(int(whole[1])) if whole else label)
     if not places:
         raise BadInput(f"{file} lists no images.")
-    return places, labels
+    return places, labels, lines
 
 
 def _image_folder(file: Path, root: Path, places: list[str], openood: bool) -> Path:

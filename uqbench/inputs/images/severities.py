@@ -1,6 +1,11 @@
-"""CIFAR-10-C's layout: an .npy file for each kind, with five severities, and `labels.npy`."""
+"""Shifted sets at several severities.
 
-from collections.abc import Iterator
+CIFAR-10-C has an .npy file for each kind of corruption, with five severities, and `labels.npy`.
+ImageNet-C has the folders KIND/SEVERITY/CLASS.
+"""
+
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +19,27 @@ from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput
 
 LABELS = "labels.npy"
+_SEVERITY = re.compile(r"(?:[a-z]+[ _-]?)?0?([1-5])", re.IGNORECASE)
 
 
 def has_severities(path: Path) -> bool:
     return path.suffix.lower() == ".npy" or (path / LABELS).is_file()
+
+
+def severity_folders(path: Path, is_class: Callable[[str], bool]) -> list[tuple[Path, int]]:
+    """Those of one kind's folder, or of a folder of kinds. None if it holds class folders."""
+
+    def of_one_kind(kind: Path) -> list[tuple[Path, int]]:
+        found = [(x, named) for x in _subfolders(kind) if (named := _SEVERITY.fullmatch(x.name))]
+        # Classes may be named 1 to 5 too, but hold no folders that are named as classes.
+        nested = all(any(is_class(each.name) for each in _subfolders(x)) for x, _ in found)
+        return [(folder, int(named[1])) for folder, named in found] if nested else []
+
+    return of_one_kind(path) or [each for kind in _subfolders(path) for each in of_one_kind(kind)]
+
+
+def _subfolders(path: Path) -> list[Path]:
+    return sorted(each for each in path.glob("[!.]*/") if each.is_dir())
 
 
 def read_severities(path: Path, kind: Any) -> Iterator[tuple[str, int, Data]]:

@@ -50,7 +50,7 @@ def _decode(wanted: list[tuple[Path, bytes]], geometry: Geometry) -> np.ndarray:
     batch = np.empty((len(wanted), geometry.height, geometry.width, geometry.channels), "u1")
     for pixels, (file, content) in zip(batch, wanted, strict=True):
         try:
-            pixels[:] = conversion.read_image(file, geometry)
+            pixels[:] = conversion.read_image(file, geometry, cut_short=[])  # the hash decides
         except conversion.UnreadableImage as error:
             raise BadInput(f"{file} can no longer be read: {error}.") from None
         if hashlib.sha256(pixels.data).digest() != content:

@@ -1,4 +1,7 @@
-"""Columns that only count a table's rows. In a table sorted by class, they give the class away."""
+"""Columns that only count or identify a table's rows.
+
+In a table sorted by class they give the class away, and later rows would all look novel.
+"""
 
 import re
 
@@ -12,6 +15,11 @@ _WHOLE = r"[0-9]{1,15}(?:[.,]0+)?"
 # What pandas and R's readr call a column without a name, as `column_name` spells it.
 _NAMELESS = re.compile(r"unnamed:_\d+(\.\d+)*|\.\.\.\d+|__index_level_\d+__")
 _INDEX = re.compile(r"index|idx|level_0|row(_?(id|no|num|number))?")
+_IDENTIFIER = re.compile(r"id_.+|(.+[_.\-])?(ids?|uu?id|guid|key|serial|timestamp|datetime|date)")
+# So does `customerid`, but also `acid`, `page_number` and `created_at`.
+_MAYBE_IDENTIFIER = re.compile(r".*(id|_no\.?|_nr|_num|number|_code|_ref|_at|#)")
+_MOST_CATEGORIES = 20  # values, up to which a column such as `shop_id` is a feature
+_VERY_LONG = 100  # rows, from which a measurement is unlikely to be distinct, in order and even
 
 
 def _whole_numbers(cells: pd.Series) -> np.ndarray | None:
@@ -32,8 +40,7 @@ def counts_rows(cells: pd.Series, sections: pd.DataFrame) -> bool:
     if len(cells) < FEWEST_ROWS or (values := _whole_numbers(cells)) is None:
         return False
     steps = np.diff(values)
-    changes = (sections != sections.shift()).to_numpy(bool, na_value=True).any(axis=1)[1:]
-    restarts = changes & (values[1:] == values[0])
+    restarts = _changes(sections) & (values[1:] == values[0])
     counted = ((steps == 1) | restarts).all() and len(values) >= FEWEST_ROWS * (1 + restarts.sum())
     if counted and values[0] <= 1:
         return True
@@ -41,3 +48,23 @@ def counts_rows(cells: pd.Series, sections: pd.DataFrame) -> bool:
         return False
     shuffled = np.ptp(values) == len(values) - 1
     return bool(shuffled or ((steps > 0).all() and (steps == 1).mean() >= 0.5))
+
+
+def identifies(name: str, cells: pd.Series, sections: pd.DataFrame) -> bool:
+    """By its name and its many values, or by rising as evenly as numbers that are handed out."""
+    if _IDENTIFIER.fullmatch(name):
+        return cells.nunique() > _MOST_CATEGORIES or (cells.is_unique and len(cells) >= FEWEST_ROWS)
+    if len(cells) < _LONG or (values := _whole_numbers(cells)) is None or not cells.is_unique:
+        return False
+    steps = np.diff(values)[~_changes(sections)]
+    in_order = 2 * len(steps) > len(values) and len({*np.sign(steps)}) == 1
+    in_order |= len({*np.sign(np.diff(values))}) == 1
+    even = np.abs(np.sort(values) - np.linspace(values.min(), values.max(), len(values)))
+    if _MAYBE_IDENTIFIER.fullmatch(name):
+        return in_order or len(values) >= _VERY_LONG
+    return bool(in_order and len(values) >= _VERY_LONG and even.max() < 0.1 * np.ptp(values))
+
+
+def _changes(sections: pd.DataFrame) -> np.ndarray:
+    """From each row to the next."""
+    return (sections != sections.shift()).to_numpy(bool, na_value=True).any(axis=1)[1:]

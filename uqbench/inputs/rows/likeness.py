@@ -59,8 +59,11 @@ def near_rows(table: Table, classes: np.ndarray) -> np.ndarray:
 
     def shuffled() -> np.ndarray:
         """Where most cells are zeros or categories, rows that agree in those lie close anyway."""
-        random = np.random.RandomState(0)
-        return np.stack([random.permutation(column) for column in points.T], axis=1)
+        random, copy = np.random.RandomState(0), points.copy()
+        measured = [at for at, x in enumerate(sample.T) if len(np.unique(x)) > _FEW_VALUES]
+        for column in measured or range(len(mean)):  # One-hot columns must stay in step.
+            random.shuffle(copy[:, column])
+        return copy
 
     return near_pairs(points, classes, shuffled)
 

@@ -10,8 +10,8 @@ from uqbench.inputs import tables
 from uqbench.inputs.catalogue import Catalogue, FileReader, missing_group
 from uqbench.inputs.decoded import Loaded
 from uqbench.inputs.reader import Reading
-from uqbench.inputs.rows.counters import counts_rows, is_saved_index
-from uqbench.inputs.sheets import NO_INPUTS, CsvFile
+from uqbench.inputs.rows.counters import counts_rows, identifies, is_saved_index
+from uqbench.inputs.sheets import LABEL_COLUMNS, NO_INPUTS, CsvFile
 from uqbench.messages.errors import BadInput
 
 
@@ -19,7 +19,7 @@ def _features(
     reading: Reading,
     table: pd.DataFrame,
     names: list[str],
-    parts: list[str | None],
+    parts: list[str],
     notes: list[str],
 ) -> list[str]:
     """`parts` are the columns at whose changes a count of the rows may start again."""
@@ -32,6 +32,7 @@ def _features(
     if text := sorted(set(names) - set(numeric)):
         notes.append(f"{reading.path.name}: ignored the text columns {tables.some(text)}.")
     counters = [name for name in numeric if is_saved_index(name, table[name])]
+    identifiers = []
     # A model's features are settled by its training data. In other data, one may count by chance.
     if reading.width is not None and len(numeric) == reading.width:
         counters = []
@@ -40,11 +41,15 @@ def _features(
         counters = [
             name for name in numeric if name in counters or counts_rows(table[name], sections)
         ]
-    if counters:
-        notes.append(
-            f"{reading.path.name}: ignored {tables.some(counters)}, for counting the rows."
-        )
-    return [name for name in numeric if name not in counters]
+        identifiers = [
+            x for x in numeric if x not in counters and identifies(x, table[x], sections)
+        ]
+    for ignored, why in ((counters, "counting"), (identifiers, "identifying")):
+        if ignored:
+            notes.append(
+                f"{reading.path.name}: ignored {tables.some(ignored)}, for {why} the rows."
+            )
+    return [name for name in numeric if name not in (*counters, *identifiers)]
 
 
 class FeatureTable(FileReader):
@@ -52,19 +57,24 @@ class FeatureTable(FileReader):
 
     def __init__(self, kind: type, reading: Reading, sheet: CsvFile) -> None:
         table, columns = sheet.table, reading.columns
-        notes: list[str] = []
+        notes = [*sheet.notes]
         if reading.group and sheet.groups is None:
             missing_group(reading, list(table.columns), notes)
-        ids = [str(row + 1) for row in range(len(table))]
+        ids = [*map(str, sheet.rows)]
         if "id" in table and table["id"].is_unique and (table["id"] != "").all():
             ids = table["id"].tolist()
         if columns is None:
-            others = [name for name in table if name not in (*NO_INPUTS, sheet.group)]
+            others = [name for name in table if name not in (*NO_INPUTS, sheet.group, sheet.label)]
+            unused = [name for name in LABEL_COLUMNS if name in table and name != sheet.label]
+            if unused and reading.labelled:
+                notes.append(
+                    f"{reading.path.name}: ignored {tables.some(unused)}, as other labels."
+                )
             columns = _features(reading, table, others, [sheet.label, "split"], notes)
         if not columns:
             lack = f"{reading.path} has neither a 'path' column nor columns of features."
             raise BadInput(" ".join([lack, *notes]))
-        catalogue = Catalogue(ids, sheet.classes, sheet.splits, sheet.groups)
+        catalogue = Catalogue(ids, sheet.classes, sheet.splits, sheet.groups, lines=table.index)
         super().__init__(kind, reading, catalogue, notes)
         self.columns = names = [tables.column_name(name) for name in columns]
         self._values = tables.numbers_or_nan(table, names, np.float32, booleans=True)

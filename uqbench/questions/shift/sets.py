@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from uqbench.inputs.images.corruptions import SEVERITIES
-from uqbench.inputs.images.severities import has_severities, read_severities
+from uqbench.inputs.images.severities import has_severities, read_severities, severity_folders
+from uqbench.inputs.labels import speller
 from uqbench.inputs.subset import Subset
 from uqbench.messages.errors import BadInput, unknown
 from uqbench.questions.shift.means import ShiftRecord
@@ -19,9 +22,21 @@ Shifted = tuple[ShiftRecord, Subset]
 
 
 def given_names(preparation: Preparation) -> list[str]:
-    """Those that are one set each, unlike a folder in CIFAR-10-C's layout."""
+    """Those that are one set each, unlike a folder with several severities."""
     paths = {name: preparation.path(name) for name in preparation.spec.shift}
-    return [name for name, path in paths.items() if not (path and has_severities(path))]
+    return [
+        name
+        for name, path in paths.items()
+        if not (path and (has_severities(path) or _folders(preparation, path)))
+    ]
+
+
+def _folders(preparation: Preparation, path: Path) -> list[tuple[Path, int]]:
+    def is_class(name: str) -> bool:
+        known = preparation.inside.class_names
+        return speller(known)(name) in known
+
+    return severity_folders(path, is_class)
 
 
 def shifted_sets(preparation: Preparation) -> list[Shifted]:
@@ -54,6 +69,14 @@ def _by_severity(preparation: Preparation, name: str) -> Iterator[Shifted]:
     """The labels of CIFAR-10-C's layout count through the training data's classes."""
     path, inside = preparation.path(name), preparation.inside
     assert path is not None
+    if not has_severities(path):
+        for folder, severity in _folders(preparation, path):
+            title = folder.parent.relative_to(path.parent).as_posix()
+            if subset := preparation.labelled(
+                "shift", str(folder.absolute()), f"{title}/{severity}"
+            ):
+                yield _shifted(replace(subset, name=title), severity, path.name)
+        return
     names, family = inside.class_names, (path if path.is_dir() else path.parent).name
     for corruption, severity, data in read_severities(path, preparation.prepared.kind):
         assert data.labels is not None
