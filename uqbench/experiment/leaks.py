@@ -9,9 +9,9 @@ from uqbench.inputs.kind import InputKind
 from uqbench.inputs.subset import Subset
 from uqbench.messages.errors import BadInput
 
-USUAL_IN_TEST = 0.03
-"""The share of a test split that may be near other splits. Published ones have up to about 0.02,
-and stay whole so that figures on them compare."""
+USUAL_IN_TEST = 0.08
+"""The share of a test split that may be near other splits. CIFAR-10's has 0.05, and stays whole so
+that figures on it compare."""
 LEAST_LEFT = 0.25
 """If less of a split is left, that is likely to be the part of the leak which was not found."""
 _ORDER = ("train", "validation", "test")
@@ -78,7 +78,7 @@ def _leaked(
             "so that such inputs stay together. If they are alike only by chance, as new inputs "
             "will be, set `independent`."
         )
-    said.warnings.append(f"{fact} They are left out of the {name} split.")
+    said.warnings.append(f"{fact} They are left out of the {name} split. `independent` keeps them.")
     return leaked
 
 

@@ -16,7 +16,7 @@ SCALES = {8: 0.05, 32: 0.05, 256: 0.001}
 such as the ones among digits, form clusters too, so a long burst must stand out more."""
 _LARGEST_RATIO = 0.7
 _PAIRS_EACH = 16  # which is enough to connect a burst
-_BLOCK = 1536  # points that are all compared with each other
+_BLOCK = 1026  # points that are all compared with each other. Half of it must exceed twice any k.
 _TREES = 3
 _FEWEST = 7
 
@@ -76,10 +76,8 @@ class _Search:
 
     def _compare(self, block: np.ndarray) -> None:
         own, ranks = self._points[block], self._ranks
-        lengths = np.einsum("ij,ij->i", own, own)
-        squares = own @ (-2 * own).T
-        squares += lengths
-        squares += lengths[:, None]
+        lengths, ones = np.einsum("ij,ij->i", own, own), np.ones(len(own), own.dtype)
+        squares = np.c_[own, lengths, ones] @ np.c_[-2 * own, ones, lengths].T
         np.fill_diagonal(squares, np.inf)
         ordered = np.sort(squares, axis=1)
         kth = np.sqrt(ordered[:, [ranks - 1, 2 * ranks - 1]].clip(min=0), dtype=float)

@@ -7,6 +7,7 @@ them are exact in float32, and every machine makes the same splits.
 """
 
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from uqbench.inputs.neighbours import near_pairs
 
 _SIDE, _THUMBNAIL, _MOST_CYCLES = 32, 6, 10
 _ENOUGH_ROWS = 2 * _SIDE  # of pixels. Skipping the others saves most of the time.
+_AT_ONCE = 128  # images, whose sums then stay in the processor's cache
 _LENGTH = 2000  # of a view: four times its square must be under 2**24
 
 _TAPER = np.sin(np.pi * (np.arange(_SIDE) + 0.5) / _SIDE)  # since the edges change most
@@ -30,9 +32,13 @@ WIDTH = _WAVES + 3 * _THUMBNAIL**2
 
 def sketches_of(images: Tensor) -> np.ndarray:
     """int16 (images, WIDTH), from (images, channels, height, width) on any scale."""
+    return np.vstack([_sketched(part) for part in images.split(_AT_ONCE)])
+
+
+def _sketched(images: Tensor) -> np.ndarray:
     small = _shrunk(images[:, :3], _SIDE)
     thumbnail = _shrunk(small, _THUMBNAIL)[:, np.arange(3) % small.shape[1]].flatten(1).double()
-    grey = small.contiguous().double().sum(dim=1)
+    grey = reduce(torch.add, small.float().unbind(dim=1)).double()
     # Less the first value before the mean, so that a flat image is exactly zero.
     thumbnail, grey = thumbnail - thumbnail[:, :1], grey - grey[:, :1, :1]
     grey -= (grey.flatten(1) @ _WINDOW.flatten())[:, None, None]
