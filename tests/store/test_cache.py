@@ -114,6 +114,26 @@ def test_pruning_removes_what_is_unused_and_nothing_foreign(cache):
     assert names(cache / "scores") == ["mine"]
 
 
+def test_the_users_files_outlive_pruning_and_rebuilding_wherever_they_are(cache, monkeypatch):
+    monkeypatch.setattr("uqbench.store.housekeeping._is_queued", lambda array: False)
+    whole = Cache().obtain("scores", KEY, Builder()).folder
+    killed, logs = cache / "networks" / KEY, cache / "slurm" / KEY[:16]
+    own = [killed / CHECKPOINT, killed / "weights.safetensors"]
+    own += [logs / name for name in ("keys.json", "0.json", "7_0_0_log.out", "7_submission.sh")]
+    theirs = [folder / "notes.txt" for folder in (whole, whole / "more", killed, logs, cache)]
+    theirs += [cache / "images" / KEY[:32] / "cat.jpg", cache / "listing.json"]
+    for file in [*own, *theirs]:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("text")
+    (whole / "value").write_text("damaged")
+    assert [*Cache().obtain("scores", KEY, Builder()).files] == ["value"]
+    assert CliRunner().invoke(app, ["list"]).exit_code == 0
+    pruned = CliRunner().invoke(app, ["cache", "--prune", "--older-than", "0"])
+    assert "Removed 3 entries" in pruned.output
+    left = {x: x.read_text() for x in cache.rglob("*") if x.is_file() and x.suffix != ".lock"}
+    assert left == dict.fromkeys(theirs, "text")
+
+
 def test_pruning_removes_decoded_images(cache):
     stored_images(KEY, "first", (2, 1, 1, 1), np.zeros((2, 1, 1, 1), np.uint8))
     (cache / "images" / "mine.pixels").write_text("mine")

@@ -5,6 +5,7 @@ in the cache folder, under a hash of those files.
 """
 
 import json
+import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
@@ -42,7 +43,7 @@ def list_everything(
 
     registry = load_registry(plugin or ())
     print(text := "\n".join(_lines(registry)))
-    if built_in_only and not registry.broken:
+    if built_in_only and not registry.broken and _is_listing(kept):
         with suppress(OSError):  # the cache may be read-only
             write_bytes(kept, json.dumps([digest(fingerprint, text), text]).encode())
     for broken in registry.broken:
@@ -57,6 +58,14 @@ def _read(kept: Path, fingerprint: str) -> str | None:
     except (OSError, ValueError, TypeError):
         return None
     return text if checksum == digest(fingerprint, text) else None
+
+
+def _is_listing(kept: Path) -> bool:
+    """Or is yet to be one. A file of the user's may have that name."""
+    try:
+        return re.match(rb'\["[0-9a-f]{64}", "|$', kept.read_bytes()) is not None
+    except OSError:
+        return not kept.exists()
 
 
 def _fingerprint() -> str:

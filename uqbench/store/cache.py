@@ -6,7 +6,7 @@ full disk or an edit leaves behind is rebuilt, and never read.
 
 import json
 import os
-import shutil
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -25,6 +25,11 @@ CHECKPOINT = "checkpoint.safetensors"
 PIXELS, ROWS = ".pixels", ".rows"
 """The suffixes of files that are too large to hash on every use, and go by their `stamp`."""
 KINDS = ("networks", "outputs", "trials", "fits", "scores")
+_LEFTOVER = re.compile(
+    rf"{MANIFEST}|new|.*{PARTIAL_SUFFIX}|[0-9a-f]{{64}}\{PIXELS}|(hashes|features|logits)\{ROWS}"
+    r"|(checkpoint|weights|method|scores)\.safetensors|(features|logits)\.bin"
+)
+"""What a killed build may leave, which no manifest lists. Any other file may be the user's."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,22 @@ def stamp(path: Path) -> list[int]:
 
 def _identity(file: Path) -> str:
     return digest(stamp(file)) if file.suffix in (PIXELS, ROWS) else file_digest(file)
+
+
+def own_files(folder: Path, others: re.Pattern[str] = _LEFTOVER) -> list[Path]:
+    """Those in an entry's folder that uqbench wrote: what its manifest lists, and `others`."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        listed = {*manifest["files"]} if "checksum" in manifest else set()
+    except (OSError, ValueError, KeyError, TypeError):
+        listed = set()
+    files = (each for each in folder.glob("*") if not each.is_dir())
+    return [file for file in files if file.name in listed or others.fullmatch(file.name)]
+
+
+def _made_since(before: dict[Path, list[int]], folder: Path) -> list[Path]:
+    files = (each for each in folder.glob("*") if each.is_file() and each.name != CHECKPOINT)
+    return [file for file in files if before.get(file) != stamp(file)]
 
 
 class Cache:
@@ -90,15 +111,18 @@ class Cache:
                 return entry
             folder = self.root / kind / key
             folder.mkdir(parents=True, exist_ok=True)
-            for stale in folder.iterdir():
+            for stale in own_files(folder):
                 if stale.name != CHECKPOINT:
                     stale.unlink()
-            info = json.loads(json.dumps(build(folder)))
-            files = {
-                file.name: _identity(file)
-                for file in folder.iterdir()
-                if file.name != CHECKPOINT and not file.name.endswith(PARTIAL_SUFFIX)
-            }
+            theirs = {file: stamp(file) for file in folder.iterdir()}
+            try:
+                info = json.loads(json.dumps(build(folder)))
+            except BaseException:
+                for file in _made_since(theirs, folder):  # while they can still be told apart
+                    file.unlink(missing_ok=True)
+                raise
+            made = (x for x in _made_since(theirs, folder) if not x.name.endswith(PARTIAL_SUFFIX))
+            files = {file.name: _identity(file) for file in made}
             checksum = digest(FORMAT_VERSION, key, files, info)
             manifest = {"files": files, "info": info, "checksum": checksum}
             write_bytes(folder / MANIFEST, json.dumps(manifest).encode())
@@ -118,11 +142,16 @@ class Cache:
         finally:
             lock.release()
 
-    def remove(self, kind: str, key: str) -> bool:
-        """Delete an entry, unless a live process is building it."""
+    def remove(self, kind: str, key: str, files: list[Path] | None = None) -> bool:
+        """Delete an entry's own files, or just these, unless a live process is building it."""
+        folder = self.root / kind / key
         try:
             with self._lock(kind, key).acquire(blocking=False):
-                shutil.rmtree(self.root / kind / key, ignore_errors=True)
+                for file in own_files(folder) if files is None else files:
+                    with suppress(OSError):  # on Windows, one that is in use
+                        file.unlink()
+                with suppress(OSError):  # the user keeps something there
+                    folder.rmdir()
         except Timeout:
             return False
         return True
