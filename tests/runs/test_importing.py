@@ -44,6 +44,15 @@ def test_seeds_predictions_and_confidence_give_the_rest(load, by_name):
     assert values(load(table)) == pytest.approx(expected)
 
 
+def test_numbers_that_name_classes_are_not_taken_for_their_positions(load):
+    like = synthetic_run({"a": 1}, [0], 20)
+    like.record.benchmarks["toy"].classes = ["2", "0", "1"]
+    labels = like.inputs["label"].clip(0).to_numpy()
+    assert values(load(NEEDED.assign(prediction=labels), like))[0, "", "accuracy"] == 1
+    with pytest.raises(BadInput, match="seems to hold class names"):
+        load(NEEDED.assign(prediction=(labels + 2) % 3), like)
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [

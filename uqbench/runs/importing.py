@@ -159,6 +159,7 @@ def _outputs(
                 f"{some(list(own['prediction'].unique()), 2)}. Rename it to 'predicted_class'."
             )
         prediction[inside] = _whole_numbers(own, "prediction", len(benchmark.classes))
+        _require_positions(own, prediction[inside], inputs["label"][inside], benchmark.classes)
     if "confidence" in given:
         confidence[inside] = _confidences(own)
     samples = inputs.assign(
@@ -168,6 +169,21 @@ def _outputs(
         probability=confidence[inside], nll=np.nan, brier=np.nan
     )
     return samples, losses
+
+
+def _require_positions(
+    rows: pd.DataFrame, given: np.ndarray, labels: pd.Series, classes: list[str]
+) -> None:
+    """Where classes are named by numbers, their names can pass for their positions."""
+    by_name = pd.Series(given.astype(str)).map({class_key(x): at for at, x in enumerate(classes)})
+    as_names, as_positions = (np.mean(labels.to_numpy() == x) for x in (by_name.to_numpy(), given))
+    # The margin is beyond what chance gives a classifier that is poor either way.
+    if by_name.notna().all() and as_names - as_positions > 2 / len(given) ** 0.5:
+        raise BadInput(
+            f"{rows.attrs['path']}: 'prediction' seems to hold class names. As those its accuracy "
+            f"is {as_names:.3f}, and as positions among the classes {as_positions:.3f}. Rename it "
+            "to 'predicted_class'."
+        )
 
 
 def _confidences(rows: pd.DataFrame) -> np.ndarray:
