@@ -24,16 +24,10 @@ bench: $(READY)
 	$(BIN)/uqbench run "$(SUITE)" $(ARGS)
 
 report: $(READY)
-	$(BIN)/uqbench report $(RUN) $(ARGS)
+	$(BIN)/uqbench report "$(RUN)" $(ARGS)
 
-# What is small enough to commit, and holds none of a data set's images.
-publish:
-	test -f "$(RUN)/details/results.parquet"
-	rm -rf "$(PUBLISHED)"
-	mkdir -p "$(PUBLISHED)/figures"
-	cd "$(RUN)" && cp -r run.json report.md *.csv tables "$(CURDIR)/$(PUBLISHED)"
-	rm "$(PUBLISHED)/comparisons.csv" "$(PUBLISHED)"/tables/*.tex
-	cp "$(RUN)"/figures/*.png "$(PUBLISHED)/figures"
+publish: $(READY)
+	$(BIN)/python reports/published/publish.py "$(RUN)" "$(PUBLISHED)" $(ARGS)
 
 prune:
 	$(PYTHON) reports/published/prune.py

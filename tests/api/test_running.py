@@ -146,7 +146,7 @@ def test_a_checkpoint_with_one_logit_has_two_classes(digits):
     result = run(train="train.npz", test="test.npz", backbone="nets.py:plain", checkpoint="a.pt")
     assert_confident_as(result, model, digits.test[0])
     with pytest.raises(BadInput, match="has 1 classes, but the data has 5"):
-        run(backbone="nets.py:plain", checkpoint="a.pt")
+        run(backbone="nets.py:plain", checkpoint="a.pt", out="other")
 
 
 def test_a_timm_plugins_grey_checkpoint_gets_grey_input(digits, write):

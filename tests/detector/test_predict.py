@@ -63,12 +63,12 @@ def test_bad_files_get_rows_and_names_stay_text(uqbench, exported, photos, tmp_p
 def test_only_earlier_decisions_are_replaced(uqbench, exported, photos, tmp_path):
     out, command = tmp_path / "out.csv", "predict {} {} --out {}"
     uqbench(command, exported, photos / "given", out)
-    uqbench(command, exported, photos / "scrap", out)
+    uqbench(f"{command} --overwrite", exported, photos / "scrap", out)
     assert "does not exist" in uqbench(command, exported, tmp_path / "nothing", out, status=2)
-    assert "no images" in uqbench(command, exported, tmp_path, out, status=2)
+    assert "no images" in uqbench(f"{command} --overwrite", exported, tmp_path, out, status=2)
     assert len(rows_of(out)) == 10
     out.write_text("path,label\n")
-    assert "did not write it" in uqbench(command, exported, photos / "scrap", out, status=2)
+    assert "was changed" in uqbench(command, exported, photos / "scrap", out, status=2)
     assert out.read_text() == "path,label\n"
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -63,9 +64,9 @@ def test_format_1_gains_the_later_metrics_from_its_scores(old):
 def test_format_1_opens_whole_once_there_are_more_tables_and_columns(old, monkeypatch):
     monkeypatch.setitem(COLUMNS, "later", ["benchmark", "value"])
     monkeypatch.setitem(COLUMNS, "samples", [*COLUMNS["samples"], "later"])
-    monkeypatch.setattr("uqbench.runs.folder.Run", lambda record, **tables: tables)
+    monkeypatch.setattr("uqbench.runs.folder.Run", lambda _, **tables: SimpleNamespace(**tables))
     monkeypatch.setattr("uqbench.runs.folder.migrate_run", lambda run: None)
-    tables = load_run(old)
+    tables = vars(load_run(old))
     assert tables["later"].shape == (0, 2)
     assert tables["samples"]["later"].isna().tolist() == [True] * 64
 

@@ -15,6 +15,7 @@ from uqbench.experiment.schema import QUESTION_KEYS
 from uqbench.messages.errors import BadInput, unknown
 from uqbench.plugins.objects import MethodLike
 from uqbench.report.notebook import ReportedRun
+from uqbench.runs.identity import UNNAMED
 
 
 def compare(
@@ -33,9 +34,10 @@ def compare(
     classes: Sequence[str] | None = None,
     deviation: Sequence[float] | float | None = None,
     plugins: Iterable[Path | str] = (),
-    name: str = "data",
+    name: str = UNNAMED,
     device: str | torch.device | None = None,
     out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
     **keys: Any,
 ) -> ReportedRun:
     """Compare post-hoc methods on a trained classifier, which is left as it was.
@@ -62,6 +64,8 @@ def compare(
         name: What the tables call the in-distribution data.
         device: By default the model's GPU, or any GPU, or the CPU.
         out: A folder for the run and its report. Without it, nothing is written.
+        overwrite: Whether to replace files of yours there, or another experiment's results. A call
+            with the same `name`, or with one of the same in-distribution sets, is no other.
         keys: `references`, and the suite keys of further questions. One that names data takes the
             object itself, or a dictionary of them by name where it names several.
     """
@@ -80,4 +84,4 @@ def compare(
         place,
     ):
         folder = None if out is None else Path(out).expanduser()
-        return ReportedRun.of(launch(experiment, place, folder, summary=False))
+        return ReportedRun.of(launch(experiment, place, folder, summary=False, overwrite=overwrite))

@@ -2,11 +2,13 @@
 
 from contextlib import nullcontext, suppress
 from copy import copy
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 
 from uqbench.experiment.experiment import Experiment
+from uqbench.jobs.describing import origin_of
 from uqbench.jobs.job import Job, inspect_apart
 from uqbench.jobs.placement import Placement
 from uqbench.jobs.plan import Plan
@@ -15,7 +17,9 @@ from uqbench.messages.progress import say
 from uqbench.report import publish
 from uqbench.report.findings import problem_notices
 from uqbench.report.terminal import print_summary
-from uqbench.runs.folder import claim, would_erase_scores
+from uqbench.runs.folder import claim, record_in
+from uqbench.runs.record import ScoreRecord
+from uqbench.runs.repeating import lost_scores
 from uqbench.runs.run import Run
 from uqbench.store.files import require_writable
 
@@ -38,21 +42,38 @@ def planned(experiment: Experiment, placement: Placement, dry_run: bool = False)
 
 
 def launch(
-    experiment: Experiment, placement: Placement, out: Path | None, summary: bool = True
+    experiment: Experiment,
+    placement: Placement,
+    out: Path | None,
+    summary: bool = True,
+    overwrite: bool = False,
 ) -> Run:
-    """Without `out` nothing is written. Without `summary` only the problems are printed."""
+    """Without `out` nothing is written. Without `summary` only the problems are printed.
+
+    The run has a `folder` only if it was written there.
+    """
+    benchmarks = experiment.suite.benchmarks
     # What would be refused once the data is read is refused now, and leaves no empty folder.
     if out and out.exists():
-        with claim(out):
+        known = [experiment.origin] if experiment.origin else None
+        with claim(out, known, benchmarks, overwrite):
             pass
     elif out:
         require_writable(next(filter(Path.exists, out.absolute().parents)), "output folder")
     plan = planned(experiment, placement)
     executor = placement.executor(plan)
 
+    methods = plan.registry.methods.items()
+
+    def lost(run: Run) -> list[ScoreRecord]:
+        if earlier is None or (overwrite and run.record.scores and not run.record.pending):
+            return []
+        usable = [name for name, kind in methods if all(map(find_spec, kind.requires))]
+        return lost_scores(earlier, run.record, usable)
+
     def interim(run: Run) -> None:
-        if out:
-            publish(run, out)
+        if out and not lost(run):
+            publish(run, out, None, overwrite)
             say(f"The report so far is in {out / 'report.html'}")
 
     def summarise(run: Run) -> None:
@@ -64,12 +85,14 @@ def launch(
             if summary:
                 print_summary(run)
 
-    with claim(out) if out else nullcontext():
+    with claim(out, [origin_of(plan)], benchmarks, overwrite) if out else nullcontext():
+        earlier = record_in(out) if out else None
         inspect_classifiers(plan, placement)
         try:
             run = Runner(plan, executor, out, interim).run(together=placement.parallel)
-            if out and not would_erase_scores(run, out):
-                publish(run, out, summarise)
+            if out and not lost(run):
+                publish(run, out, summarise, overwrite)
+                run.folder = out.absolute()
                 say(f"The report is in {out / 'report.html'}")
                 return run
         except KeyboardInterrupt:
@@ -78,7 +101,15 @@ def launch(
                 say(f"Stopped. The same command{without} goes on from here.")
             raise
     summarise(run)
-    if out:
+    if out and run.record.scores:
+        first, *others = lost(run)
+        more = f" and {len(others):,} more" if others else ""
+        say(
+            f"The report in {out} is left as it was, because it has scores that this run could not "
+            f"make: {first.method} on {first.benchmark}, seed {first.seed}{more}. Mend the cause "
+            "and repeat the run, or pass --overwrite to do without them."
+        )
+    elif out:
         say(f"Nothing was scored, so the report in {out} is left as it was.")
     return run
 

@@ -12,6 +12,7 @@ from uqbench.messages.flags import spelt
 if TYPE_CHECKING:
     from uqbench.report.notebook import ReportedRun
     from uqbench.runs.run import Run
+    from uqbench.store.origin import Origin
 
 
 def run(suite: str | os.PathLike[str] | None = None, **flags: Any) -> "ReportedRun | None":
@@ -47,22 +48,32 @@ def start(suite: str | None, given: dict[str, Any]) -> tuple[bool, "Run | None"]
     from uqbench.fast import prepare_process
     from uqbench.jobs.placement import Placement, slurm_settings
     from uqbench.plugins.registry import load_registry
-    from uqbench.runs.folder import would_erase_scores
 
     slurm = slurm_settings(loaded.slurm, *cluster) if flags.slurm else None
     placement = Placement(flags.device, flags.workers, flags.threads, slurm)
     registry, repeat = load_registry(flags.plugin), command(suite, keys, flags)
+    out = Path(flags.out or Path("reports") / name).expanduser()
     experiment = Experiment(
-        name, loaded, base, repeat, flags.methods, flags.seeds, registry, tuple(flags.force)
-    )
+        name, loaded, base, repeat, flags.methods, flags.seeds, registry, tuple(flags.force),
+        origin=_origin(suite, loaded, out),
+    )  # fmt: skip
     if flags.dry_run:
         launch.list_jobs(plan := launch.planned(experiment, placement, dry_run=True))
         return not any(problem.kind == "failed" for problem, _ in plan.problems), None
     prepare_process()
-    out = Path(flags.out or Path("reports") / name).expanduser()
-    result = launch.launch(experiment, placement, out)
+    result = launch.launch(experiment, placement, out, overwrite=flags.overwrite)
     failed = any(problem.kind == "failed" for problem in result.record.problems)
-    return not failed and not would_erase_scores(result, out), result
+    return not failed and result.folder is not None, result
+
+
+def _origin(name: str | None, suite: Suite, out: Path) -> "Origin":
+    from uqbench.runs import identity
+
+    if name is not None:
+        return identity.of_suite(find_suite(name), out)
+    (spec,) = suite.benchmarks.values()
+    is_path = Path(spec.train).expanduser().exists() and spec.train not in spec.built_in
+    return identity.of_train(spec.train, is_path, out)
 
 
 def _suite(name: str | None, keys: dict[str, Any]) -> tuple[str, Suite, Path]:

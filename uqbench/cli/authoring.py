@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from uqbench.cli.overwriting import Overwrite
 from uqbench.messages.errors import BadInput
 
 
@@ -21,6 +22,7 @@ def new(
             "which scores the outputs of an ordinary classifier.",
         ),
     ] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a working method that you can edit into your own.
 
@@ -28,7 +30,7 @@ def new(
     """
     from uqbench.plugins.scaffold import is_found, write_method
 
-    path = write_method(name, trained, Path())
+    path = write_method(name, trained, Path(), overwrite)
     file, name = shlex.quote(str(path)), name.removesuffix(".py")
     flags = f"--methods softmax,{name}" if is_found(path.parent) else f"--plugin {file}"
     print(f"Wrote {path}. Next:\n  uqbench check {file}\n  uqbench run quick {flags}")

@@ -1,20 +1,15 @@
 """The commands that take a method out of the benchmark and put it to work."""
 
 import csv
-import io
-import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
 
+from uqbench.cli.overwriting import Overwrite
 from uqbench.messages.errors import BadInput
 from uqbench.store.spreadsheet import as_text
-
-COLUMNS = ("path", "prediction", "confidence", "uncertainty", "accepted", "error", "reason")
 
 
 def export(
@@ -70,6 +65,7 @@ def export(
             "May be repeated.",
         ),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Save one method of a run as a detector, for use with `uqbench predict`.
 
@@ -88,6 +84,7 @@ def export(
             frame_check=frame_check,
             onnx=onnx,
             plugins=plugin or (),
+            overwrite=overwrite,
         )
     except OSError as error:
         raise BadInput(f"Cannot export to {out}: {error}.") from error
@@ -126,14 +123,17 @@ def predict(
             help="The device to compute on: cpu or cuda. The default is cuda if it is available.",
         ),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Classify inputs with an exported detector, and accept or reject each."""
+    from uqbench.cli.decisions import COLUMNS, decisions_file
+
     paths = [path.expanduser() for path in paths]
     for path in paths:
         if not (path.is_symlink() or path.exists()):
             raise BadInput(f"{path} does not exist.")
     counts: Counter[str] = Counter()
-    with _decisions_file(out and out.expanduser()) as file:
+    with decisions_file(out and out.expanduser(), detector.expanduser(), paths, overwrite) as file:
         from uqbench.detector.loading import load_detector
         from uqbench.fast import prepare_process
 
@@ -155,31 +155,3 @@ def predict(
     typer.echo("\n".join([*loaded.notes, f"{tally}: {out}" if out else tally]), err=True)
     if counts["failed"]:
         raise typer.Exit(1)
-
-
-@contextmanager
-def _decisions_file(out: Path | None) -> Iterator[TextIO]:
-    from uqbench.store.files import replacing, require_writable
-
-    if out is None:
-        stream = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8", newline="")
-        try:
-            yield stream
-        finally:
-            stream.detach()
-        return
-    try:
-        require_writable(out.parent, "output folder")
-        if out.exists() and not _holds_only_decisions(out):
-            raise BadInput(f"{out} exists, and `predict` did not write it. Choose another --out.")
-        with replacing(out) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-            yield file
-    except OSError as error:
-        raise BadInput(f"Cannot write {out}: {error.strerror}.") from error
-
-
-def _holds_only_decisions(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.readline(200) in ("", ",".join(COLUMNS) + "\n")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from uqbench.cli.overwriting import Overwrite
 from uqbench.messages.errors import BadInput
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ def report(
             help="What to call a method, set, metric or benchmark, as in knn=KNN. May be repeated.",
         ),
     ] = None,
+    overwrite: Overwrite = False,
     **declared: Any,
 ) -> None:
     """Write a run's report again, merge several runs into one report, or make a paper's table.
@@ -60,10 +62,14 @@ def report(
     """
     from uqbench.cli.flags import joined
     from uqbench.messages.flags import given_keys
-    from uqbench.report.paper import FORMATS, paper_table, require_format
+    from uqbench.report import publish
+    from uqbench.report.paper import FORMATS, paper_table, require_format, table_file
+    from uqbench.report.publishing import publish_copy
     from uqbench.runs.folder import claim, load_run, read_record
-    from uqbench.runs.layout import is_own_name
+    from uqbench.runs.identity import for_folder
+    from uqbench.runs.layout import RECORD, is_own_name
     from uqbench.runs.merging import merge
+    from uqbench.store.overwriting import refuse
 
     options = given_keys(table_flags(), joined(table_flags(), declared))
     for pair in name or ():
@@ -74,27 +80,32 @@ def report(
     distinct = {folder.expanduser().resolve(): folder.expanduser() for folder in runs}
     folders = list(distinct.values())
     out = out.expanduser() if out else MERGED if folders[1:] else folders[0]
-    if (in_place := out.resolve() in distinct) and folders[1:]:
-        raise BadInput(f"The merged report would replace the run in {out}. Choose another --out.")
+    in_place = out.resolve() in distinct and not folders[1:]
+    if out.resolve() in distinct and not in_place:
+        refuse({out / RECORD: "holds one of the runs to merge"}, overwrite)
     if table:
         require_format(file := table.expanduser().resolve())
         for folder in (x for x in (*distinct, out.resolve()) if file.is_relative_to(x)):
             if is_own_name(file.relative_to(folder).as_posix()):
                 raise BadInput(f"{table} is a name that the run uses. Choose another --table.")
     if in_place and not (table or options):
-        read_record(out)  # so that a misspelt folder is not created
-        with claim(out):
-            _publish(load_run(out), out)
+        # The record is read first, so that a misspelt folder is not created.
+        with claim(out, None, read_record(out).benchmarks, overwrite):
+            publish(run := load_run(out), out, overwrite=overwrite)
+        _summarise(run, out)
         return
-    run = load_run(out) if in_place else merge({folder: load_run(folder) for folder in folders})
+    run = load_run(out) if in_place else merge({x: for_folder(load_run(x), out) for x in folders})
     made = paper_table(run, options) if table or options else None
+    files = [table.expanduser()] if table else [out / f"{PAPER}{suffix}" for suffix in FORMATS]
+    tables = [(table_file(each, overwrite), made.content_of(each)) for each in files if made]
+    for each, content in tables:  # all of them, before anything is written
+        each.check(content)
     if not in_place:
-        with claim(out):
-            _publish(run, out)
+        publish_copy(run, out, overwrite)
+        _summarise(run, out)
+    for each, content in tables:
+        each.write(content)
     if made:
-        files = [table] if table else [out / f"{PAPER}{suffix}" for suffix in FORMATS]
-        for each in files:
-            made.save(each)
         typer.echo(f"{made.markdown()}\nTable: {', '.join(map(str, files))}")
 
 
@@ -108,6 +119,7 @@ def inputs(
             metavar="FILE", help="The CSV file to create. By default the list is printed."
         ),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """List a run's test inputs as CSV, to score them in another framework.
 
@@ -116,19 +128,15 @@ def inputs(
     from uqbench.drawing.formats import csv_of_frame
     from uqbench.runs.folder import load_run
     from uqbench.runs.importing import listed_inputs
-    from uqbench.store.files import write_bytes
+    from uqbench.store.origin import Origin
+    from uqbench.store.overwriting import SingleFile
 
-    if out and out.expanduser().exists():
-        raise BadInput(f"{out} exists, and may hold your scores. Choose another --out.")
     content = csv_of_frame(listed_inputs(load_run(run)))
     if out is None:
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()
         return
-    try:
-        write_bytes(out.expanduser(), content)
-    except OSError as error:
-        raise BadInput(f"Cannot write {out}: {error.strerror}.") from error
+    SingleFile(out.expanduser(), [Origin.named("inputs")], overwrite).write(content)
 
 
 def import_scores(
@@ -148,32 +156,33 @@ def import_scores(
         str, typer.Option(metavar="NAME", help="The name that reports give to your method.")
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the new run to.")],
+    overwrite: Overwrite = False,
 ) -> None:
     """Turn scores made in another framework into a run that `report` can merge.
 
     Optional columns add more: seed, prediction (a class's number) or predicted_class (its name),
     and confidence (the probability of that class).
     """
-    from uqbench.runs.folder import claim, load_run, read_record
+    from uqbench.report.publishing import publish_copy
+    from uqbench.runs.folder import load_run
+    from uqbench.runs.identity import of_import
     from uqbench.runs.importing import imported_run
-    from uqbench.runs.layout import RECORD
+    from uqbench.store.origin import Origin
 
     like, out = like.expanduser(), out.expanduser()
     arguments = [scores, "--like", like, f"--method={method}", "--out", out]
     command = shlex.join(["uqbench", "import", *map(str, arguments)])
     run = imported_run(scores.expanduser(), load_run(like), method, command)
-    with claim(out):
-        there = read_record(out).benchmarks.values() if (out / RECORD).exists() else ()
-        if out.samefile(like) or any(label != method for each in there for label in each.methods):
-            raise BadInput(f"The import would replace the run in {out}. Choose another --out.")
-        _publish(run, out)
+    # The run that it is like may have been repeated since, on more data.
+    place = Origin.at(f"import of {method}", out, like)
+    run.record.origins = [Origin.any_of([of_import(run.record, method), place])]
+    publish_copy(run, out, overwrite)
+    _summarise(run, out)
     typer.echo(f"Compare: {shlex.join(['uqbench', 'report', str(like), str(out)])}")
 
 
-def _publish(run: "Run", folder: Path) -> None:
-    from uqbench.report import publish
+def _summarise(run: "Run", folder: Path) -> None:
     from uqbench.report.terminal import print_summary
 
-    publish(run, folder)
     print_summary(run)
     typer.echo(f"\nReport: {folder / 'report.html'}")

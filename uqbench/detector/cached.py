@@ -1,5 +1,6 @@
 """A run's fitted method, as the cache holds it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +31,9 @@ def fitted_in_cache(
         if entry := cache.find(kind, key):
             return entry
         if (cache.root / kind / key).exists():
-            cache.remove(kind, key)  # It is damaged, and a run with cached scores would not look.
+            # It is damaged, and a run with cached scores would not look.
+            with suppress(OSError):  # the cache may be read-only
+                cache.remove(kind, key)
         raise stale(f"The weights are no longer in the cache {cache.root}.", origin)
 
     def weights(key: str, content: str | None = None) -> dict[str, Any]:

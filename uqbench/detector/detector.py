@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -16,13 +17,16 @@ from torch.utils._pytree import tree_map
 from uqbench.detector.decision import Decision, decision_table
 from uqbench.detector.feeds import Feed
 from uqbench.detector.folder import write_detector
-from uqbench.detector.manifest import DetectorRecord
+from uqbench.detector.manifest import DetectorRecord, read_manifest
+from uqbench.detector.training_data import training_data_in
 from uqbench.inputs.tensors.torch_datasets import count_of, rows_of
 from uqbench.interface.method import Method, Prediction, Query
 from uqbench.interface.model import Backbone
 from uqbench.interface.split import BatchLimit
 from uqbench.messages.errors import BadInput
+from uqbench.messages.progress import say
 from uqbench.plugins.saved import SavedMethod
+from uqbench.store.origin import Origin
 from uqbench.store.tensors import Unsaveable
 from uqbench.training.inference import (
     InvalidPrediction,
@@ -90,16 +94,30 @@ class Detector:
             parts += [answer for answer, _ in batches]
         return joined_predictions(parts)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write a folder for `load_detector`. It holds no code, and so no model of the caller's."""
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write a folder for `load_detector`. It holds no code, and so no model of the caller's.
+
+        Only with `overwrite` does it replace a file of yours, or a detector for other data.
+        """
         saved, given = SavedMethod.of(self._method), self.record.classifier
+        out, kind = Path(folder).expanduser(), self.record.preprocessing or given
+        assert kind is not None
+        inside = self.record.training_data or training_data_in(saved, kind.shape, {})
         saved = replace(saved, models=[]) if given and not given.stored else saved
         encoder = None if self._encoder is None else dict(self._encoder.state_dict())
-        record = self.record.model_copy(update={"threshold": self.threshold})
+        changes = {
+            "threshold": self.threshold,
+            "training_data": inside,
+            "origin": self._origin(out),
+        }
         try:
-            write_detector(Path(folder).expanduser(), saved, encoder, record)
+            write_detector(
+                out, saved, encoder, self.record.model_copy(update=changes), None, overwrite
+            )
         except Unsaveable as error:
             raise BadInput(f"{self.record.method} cannot be saved: {error}") from error
+        if inside.per_input:
+            say(f"The detector is in {out}. {inside.summary}")
 
     def forward(self, inputs: Tensor) -> Verdict:
         """From preprocessed inputs, in tensors alone. The ONNX graph is a trace of this."""
@@ -109,6 +127,14 @@ class Detector:
         """For a batch as the feed gives it."""
         batches = self._limit.map(partial(self._decisions, values), count_of(values))
         return [decision for batch in batches for decision in batch]
+
+    def _origin(self, out: Path) -> Origin | None:
+        """Its relative marks hold only in the folder that it was loaded from."""
+        origin = self.record.origin
+        with suppress(BadInput):
+            if read_manifest(out).origin == origin:
+                return origin
+        return origin and origin.moved(None, out)
 
     def _decisions(self, values: Any, rows: slice) -> list[Decision]:
         try:

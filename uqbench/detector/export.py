@@ -13,9 +13,10 @@ import torch
 
 from uqbench.detector.cached import fitted_in_cache, stale
 from uqbench.detector.detector import Detector
-from uqbench.detector.folder import built_in_code, earlier_files, write_detector
+from uqbench.detector.folder import built_in_code, earlier_files, likeness, write_detector
 from uqbench.detector.loading import rebuilt, registry_for
 from uqbench.detector.manifest import GRAPH, Code, DetectorRecord, Manifest
+from uqbench.detector.training_data import training_data_in
 from uqbench.detector.trial import try_dead_frames
 from uqbench.inputs.images.frames import SMALLEST_SIDE, FrameLimits
 from uqbench.messages.errors import BadInput, unknown
@@ -25,9 +26,11 @@ from uqbench.report.deployment import advice
 from uqbench.report.view import View
 from uqbench.runs.analysis import held_out_scores
 from uqbench.runs.folder import load_run, read_record, read_table
+from uqbench.runs.identity import origins_of
 from uqbench.runs.record import IMPORTED, Provenance, RunRecord, ScoreRecord
 from uqbench.statistics.threshold import HeldOut, require_share
 from uqbench.store.code import joined
+from uqbench.store.origin import Origin
 
 RELEASED = Path(__file__).with_name("released.json")
 """By release, the hash of each built-in method's code."""
@@ -85,6 +88,8 @@ class Exported:
                 f"{GRAPH} decides as PyTorch does on trial inputs, at several batch sizes. Its "
                 f"uncertainty differs by a relative {self.onnx_difference:.0e} at most."
             )
+        if manifest.training_data:
+            lines.append(manifest.training_data.summary)
         if manifest.code.plugins:
             lines.append(
                 f"The folder holds no code. It needs the plugin that defines "
@@ -124,19 +129,26 @@ def export(
     frame_check: bool = True,
     onnx: bool = False,
     plugins: Iterable[Path] = (),
+    overwrite: bool = False,
 ) -> Exported:
     """Write the detector. It needs no data and fits nothing again. Only `onnx` needs plugins."""
     require_share(keep, "--keep")
     if onnx and not all(map(find_spec, ONNX_PACKAGES)):
         raise BadInput("--onnx needs three more packages: pip install 'uqbench[onnx]'")
     registry = load_registry(plugins)
-    earlier_files(out)  # which refuses now what it would refuse after the slow work
     record = read_record(run)
     benchmark, why = _choose_benchmark(record, benchmark), ""
+    described, experiment = (
+        record.benchmarks[benchmark],
+        Origin.any_of(origins_of(record, run)).moved(run, out),
+    )
+    # This refuses now what would be refused after the slow work.
+    alike = likeness(benchmark, described.classes, described.columns)
+    earlier_files(out, [experiment, alike], overwrite)
     if label is None:
         label, why = _recommended(run, benchmark)
     job = _choose_job(record, label, benchmark, seed)
-    described, origin = record.benchmarks[job.benchmark], _provenance(record, job)
+    origin = _provenance(record, job)
     samples, held_out = (
         _rows_of(job, read_table(run, record, table)) for table in ("samples", "validation")
     )
@@ -161,6 +173,12 @@ def export(
         frame_limits=FrameLimits.model_validate(limits) if limits else None,
         code=code.model_copy(update={"network": saved.architecture.get("source")}),
         versions=origin.versions,
+        training_data=training_data_in(
+            saved,
+            tuple(saved.architecture["shape"]),
+            {name: split.count for name, split in described.splits.items()},
+        ),
+        origin=experiment,
     )
 
     @cache
@@ -173,7 +191,7 @@ def export(
 
         graph, difference = onnx_graph(detector())
     tried = try_dead_frames(about, detector)
-    manifest = write_detector(out, saved, encoder, about, graph)
+    manifest = write_detector(out, saved, encoder, about, graph, overwrite)
     return Exported(manifest, validation, samples, tried, _unchecked(frame_check), difference, why)
 
 

@@ -6,8 +6,11 @@ from importlib import metadata
 from uqbench.detector.detector import Detector
 from uqbench.detector.feeds import given_feed
 from uqbench.detector.manifest import Code, DetectorRecord
+from uqbench.detector.training_data import training_data_in
 from uqbench.jobs.fitted import Fitted
 from uqbench.plugins.registry import is_built_in
+from uqbench.plugins.saved import SavedMethod
+from uqbench.runs.identity import ID_SPLITS, UNNAMED, of_objects
 from uqbench.store.tensors import state_digest
 
 
@@ -19,6 +22,7 @@ def detector_of(fitted: Fitted, label: str, keep: float, threshold: float) -> De
         dict(x.state_dict()) for x in (fitted.networks[0].model(method), method.models[0])
     )
     classifier.stored = module is None or state_digest(as_given) != state_digest(own)
+    splits = {name: each for name, each in prepared.splits.items() if name in ID_SPLITS}
     record = DetectorRecord(
         method=label,
         benchmark=prepared.name,
@@ -40,6 +44,10 @@ def detector_of(fitted: Fitted, label: str, keep: float, threshold: float) -> De
         ),
         versions={"python": platform.python_version()}
         | {name: metadata.version(name) for name in ("uqbench", "torch", "numpy")},
+        training_data=training_data_in(
+            SavedMethod.of(method), classifier.shape, {name: len(x) for name, x in splits.items()}
+        ),
+        origin=of_objects(UNNAMED, (each.digest for each in splits.values())),
     )
     feed = given_feed(classifier, module, len(record.classes), method.models[0], fitted.device)
     return Detector(record, method, feed)

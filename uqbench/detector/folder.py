@@ -1,7 +1,6 @@
 """A detector's folder, which is replaced whole or not at all."""
 
 import hashlib
-import os
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -13,9 +12,14 @@ from uqbench.detector.manifest import GRAPH, MANIFEST, DetectorRecord, Manifest,
 from uqbench.messages.errors import BadInput
 from uqbench.plugins.registry import is_built_in, load_registry
 from uqbench.plugins.saved import SavedMethod
-from uqbench.store.cache import Cache
-from uqbench.store.files import digest, file_digest, replacing, require_writable, write_bytes
+from uqbench.store.files import file_digest, replacing, require_writable, write_bytes
+from uqbench.store.locks import lock_on
+from uqbench.store.origin import Origin
+from uqbench.store.overwriting import in_the_way, record_in_the_way, refuse, sealed
 from uqbench.store.tensors import save_state
+
+_LOCK = ".uqbench-export-lock"
+"""In the folder itself, since the cache may be read-only or another machine's."""
 
 
 def write_detector(
@@ -24,11 +28,14 @@ def write_detector(
     encoder: dict[str, Any] | None,
     about: DetectorRecord,
     graph: bytes | None = None,
+    overwrite: bool = False,
 ) -> Manifest:
     """`graph` is the content of its ONNX file, if it is to have one."""
+    origins = [*filter(None, [about.origin]), _likeness_of(about)]
+    earlier_files(out, origins, overwrite)  # before the lock, which leaves a file
     require_writable(out, "detector's folder")
-    with Cache().locked("exports", digest(str(out.resolve()))):
-        earlier = earlier_files(out)
+    with lock_on(out / _LOCK):
+        earlier = earlier_files(out, origins, overwrite)
         manifest = Manifest(
             weights=_store(out, "method", saved.write),
             encoder=None
@@ -43,7 +50,7 @@ def write_detector(
             # The graph's name is fixed, so it is absent for a moment rather than ever stale.
             (out / GRAPH).unlink(missing_ok=True)
             # Until this line an earlier detector in the folder is whole, and after it the new one.
-            write_bytes(out / MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")
+            write_bytes(out / MANIFEST, sealed(manifest, indent=2))
         for name in earlier - {manifest.weights, manifest.encoder}:
             (out / name).unlink(missing_ok=True)
     return manifest
@@ -56,21 +63,31 @@ def built_in_code(names: list[str]) -> dict[str, str]:
     return {name: registry.code(name) for name, x in kinds.items() if x and is_built_in(x)}
 
 
-def earlier_files(out: Path) -> set[str]:
-    """The weights of the detector in the folder. Raises if replacing it would lose other files."""
+def likeness(
+    benchmark: str, classes: list[str], columns: list[str] | None, model: str | None = None
+) -> Origin:
+    """All that tells the experiment of a detector that stores no origin."""
+    return Origin.named("detector", benchmark, classes, columns, model)
+
+
+def _likeness_of(about: DetectorRecord) -> Origin:
+    model = about.classifier.weights if about.classifier else None
+    return likeness(about.benchmark, about.classes, about.columns, model)
+
+
+def earlier_files(out: Path, origins: list[Origin], overwrite: bool) -> set[str]:
+    """The weights of the detector in the folder. Raises if it is not for these to replace."""
     try:
-        earlier = read_manifest(out) if os.path.lexists(out / MANIFEST) else None
-    except BadInput as error:
-        raise BadInput(f"{error} It would be replaced, so choose another --out.") from error
-    graph = out / GRAPH
-    if os.path.lexists(graph) and not (
-        earlier and graph.is_file() and file_digest(graph) == earlier.onnx
-    ):
-        raise BadInput(
-            f"{graph} is not as uqbench wrote it beside a {MANIFEST}, and would not match the new "
-            "detector. Move it away, or choose another --out."
-        )
-    return set(filter(None, [earlier.weights, earlier.encoder])) if earlier else set()
+        earlier = read_manifest(out)
+    except BadInput:
+        refuse(in_the_way(out / MANIFEST, None) | in_the_way(out / GRAPH, None), overwrite)
+        return set()
+    origin = earlier.origin or _likeness_of(earlier)
+    found = record_in_the_way(out / MANIFEST, [origin], origins)
+    # Even without a new graph the old one goes, since it would not match the new detector.
+    refuse(found | in_the_way(out / GRAPH, earlier.onnx), overwrite)
+    files = filter(Path.is_file, (out / x for x in (earlier.weights, earlier.encoder) if x))
+    return {file.name for file in files if file.stem.endswith(file_digest(file)[:16])}
 
 
 def _store(out: Path, role: str, write: Callable[[Path], None]) -> str:

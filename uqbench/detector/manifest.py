@@ -6,10 +6,12 @@ from typing import Annotated
 
 from pydantic import BaseModel, FiniteFloat, StringConstraints, ValidationError
 
+from uqbench.detector.training_data import TrainingData
 from uqbench.inputs.images.frames import FrameLimits
 from uqbench.inputs.kinds import StoredKind
 from uqbench.messages.errors import BadInput
 from uqbench.networks.given_modules import GivenClassifier
+from uqbench.store.origin import Origin
 
 FORMAT_VERSION = 2  # which adds only fields with defaults, so format 1 reads as it is
 MANIFEST, GRAPH = "detector.json", "detector.onnx"
@@ -54,6 +56,10 @@ class DetectorRecord(BaseModel):
     """If set, an image that is under one of these is rejected whatever its uncertainty."""
     code: Code
     versions: dict[str, str]
+    training_data: TrainingData | None = None
+    """What of it is inside the weights' files."""
+    origin: Origin | None = None
+    """The experiment that it comes from."""
 
 
 class Manifest(DetectorRecord):

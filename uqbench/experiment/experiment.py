@@ -7,6 +7,7 @@ from uqbench.experiment.objects import Objects
 from uqbench.experiment.schema import Suite
 from uqbench.plugins.registry import Registry, load_registry
 from uqbench.store.cache import Cache
+from uqbench.store.origin import Origin
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,5 @@ class Experiment:
     objects: Objects | None = None
     """What the suite's names stand for, if they are no files or data sets."""
     cache: Cache = field(default_factory=Cache)
+    origin: Origin | None = None
+    """Its suite or its training data, as seen from its folder. Objects have none until read."""

@@ -36,6 +36,9 @@ class RunFlags(Settings):
     """The number of CPU threads that each job uses."""
     out: Annotated[str | None, _WHAT] = None
     """The folder for the results and the report. The default is reports/SUITE."""
+    overwrite: Annotated[bool, Flag("Options", recorded=False)] = False
+    """Replace what is in the way, even a file that you wrote or changed, another experiment's
+    results, or scores that this run fails to make again."""
     workers: Annotated[
         Annotated[int, Field(ge=0, le=256)] | None,
         Flag(_PLACE, recorded=False, variable="UQBENCH_WORKERS"),

@@ -10,10 +10,12 @@ from typing import Any
 from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.inputs.subset import Subset
 from uqbench.jobs.plan import BenchmarkPlan, Plan
+from uqbench.runs.identity import ID_SPLITS, of_objects
 from uqbench.runs.record import BenchmarkRecord, MethodRecord, OodRecord, Provenance, SplitRecord
 from uqbench.sources.source import Source
 from uqbench.store.code import joined
 from uqbench.store.files import digest
+from uqbench.store.origin import Origin
 from uqbench.store.watching import ENGINE
 from uqbench.training import versions
 
@@ -128,6 +130,14 @@ def provenance(plan: Plan, records: dict[str, BenchmarkRecord], hardware: str) -
         hardware=hardware,
         plugins=[path.name for path in plan.registry.files],
     )
+
+
+def origin_of(plan: Plan) -> Origin:
+    if plan.experiment.origin:
+        return plan.experiment.origin
+    splits = [each.source.prepared.splits for each in plan.benchmarks.values()]
+    digests = (each[name].digest for each in splits for name in ID_SPLITS if name in each)
+    return of_objects(plan.experiment.name, digests)
 
 
 def _commit() -> str | None:

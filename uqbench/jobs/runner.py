@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from uqbench.jobs.collecting import Collected, assemble, collect
-from uqbench.jobs.describing import benchmark_record, provenance
+from uqbench.jobs.describing import benchmark_record, origin_of, provenance
 from uqbench.jobs.executors import Executor
 from uqbench.jobs.job import Job, Outcome
 from uqbench.jobs.plan import MethodJobs, Plan
@@ -141,6 +141,7 @@ class Runner:
         record = RunRecord(
             name=self.plan.experiment.name,
             provenance=[provenance(self.plan, self.records, " and ".join(hardware) or "none used")],
+            origins=[origin_of(self.plan)],
             benchmarks={name: self.records[name] for name in names},
             scores=[score for part in parts for score in part.scores],
             problems=self.problems + [problem for part in parts for problem in part.problems],

@@ -15,7 +15,8 @@ from uqbench.networks.architecture import Architecture
 from uqbench.networks.own_files import file_part
 from uqbench.plugins.objects import clash_warnings
 from uqbench.plugins.registry import Registry, is_built_in, load_registry
-from uqbench.store.tensors import load_state, save_state
+from uqbench.store.overwriting import in_the_way, refuse
+from uqbench.store.tensors import Damaged, load_state, save_state
 
 
 def trained_model(
@@ -98,6 +99,15 @@ class SavedMethod:
         equip(method, models, builder, architecture)
         method.load_state_dict(self.fitted)
         return method
+
+
+def save_method(method: Method, path: Path, overwrite: bool) -> None:
+    """For `Method.save`. A saved method checks itself, so it needs no receipt."""
+    try:
+        SavedMethod.read(path)
+    except (Damaged, TypeError):
+        refuse(in_the_way(path, None), overwrite, "path")
+    SavedMethod.of(method).write(path)
 
 
 def load_method(path: Path, plugins: Iterable[Path | str], device: torch.device | str) -> Method:

@@ -1,5 +1,7 @@
 """Writing a new, working method from a template."""
 
+import hashlib
+import inspect
 import re
 import sys
 from importlib import import_module, metadata, resources
@@ -8,11 +10,13 @@ from string import Template
 
 from uqbench.messages.errors import BadInput
 from uqbench.plugins.registry import load_registry
+from uqbench.store.files import write_bytes
+from uqbench.store.overwriting import in_the_way, refuse
 
 MAX_NAME_LENGTH = 40
 
 
-def write_method(name: str, trained: bool, here: Path) -> Path:
+def write_method(name: str, trained: bool, here: Path, overwrite: bool = False) -> Path:
     """Write it in `here`, or in its methods/ if uqbench reads that folder."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9.+_-]*", name) or len(name) > MAX_NAME_LENGTH:
         raise BadInput(
@@ -20,8 +24,6 @@ def write_method(name: str, trained: bool, here: Path) -> Path:
             ". + - _, and start with a letter."
         )
     name = name.removesuffix(".py")
-    if name.lower() in load_registry().methods:
-        raise BadInput(f"There is already a method named {name.lower()!r}.")
     words = re.findall(r"[a-z0-9]+", name.lower())
     module, folder = "_".join(words), here / "methods"
     if not is_found(folder):
@@ -34,11 +36,13 @@ def write_method(name: str, trained: bool, here: Path) -> Path:
     stem = "".join(word.capitalize() for word in words)
     text = Template(template.read_text("utf-8")).substitute(name=name, stem=stem)
     path = folder / f"{module}.py"
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise BadInput(f"{path} exists, and was left as it is. Choose another name.") from None
+    taken = load_registry().methods.get(name.lower())
+    if taken and Path(inspect.getfile(taken)).resolve() != path.resolve():
+        raise BadInput(f"There is already a method named {name.lower()!r}.")
+    # The file is the user's from the start, so only the very same text may take its place.
+    same = hashlib.sha256(content := text.encode()).hexdigest()
+    refuse(dict.fromkeys(in_the_way(path, same), "exists"), overwrite, "name")
+    write_bytes(path, content)
     return path
 
 

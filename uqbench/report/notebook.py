@@ -16,11 +16,12 @@ from uqbench.report import figures, pages
 from uqbench.report.departures import departures_table
 from uqbench.report.findings import findings, general_notices
 from uqbench.report.paper import PaperTable, paper_table
-from uqbench.report.publishing import publish
+from uqbench.report.publishing import publish_copy
 from uqbench.report.tables import tables_of
 from uqbench.report.terminal import print_summary
 from uqbench.report.view import View
 from uqbench.runs import folder as stored
+from uqbench.runs.identity import for_folder
 from uqbench.runs.run import Run
 
 
@@ -34,6 +35,7 @@ class ReportedRun(Run):
     def of(cls, run: Run) -> Self:
         reported = cls(run.record, **run.tables)
         reported.statistics.update(run.statistics)
+        reported.folder = run.folder
         return reported
 
     def table(self, kind: str = "detection", benchmark: str | None = None) -> pd.DataFrame:
@@ -65,10 +67,13 @@ class ReportedRun(Run):
             sheet.figure.draw_without_rendering()  # ticks take their style when first drawn
         return sheet.figure
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the run and its report to a folder, as `uqbench run --out` does."""
-        with stored.claim(path := Path(folder).expanduser()):
-            publish(self, path)
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the run and its report to a folder, as `uqbench run --out` does.
+
+        Only with `overwrite` does it replace a file of yours, or another experiment's results.
+        """
+        path = Path(folder).expanduser()
+        publish_copy(for_folder(self, path), path, overwrite)
 
     def __repr__(self) -> str:
         lines = [f"Run {self.record.name!r}: see .results, .table() and .figure(kind)"]

@@ -22,7 +22,8 @@ from uqbench.report.departures import departures_of
 from uqbench.report.view import View
 from uqbench.runs.run import Run
 from uqbench.statistics.metric import GROUPS, TIMES
-from uqbench.store.files import write_bytes
+from uqbench.store.origin import Origin
+from uqbench.store.overwriting import SingleFile
 
 FORMATS = (".tex", ".md", ".csv")
 _GROUP_TITLES = {"near": "Near OoD", "far": "Far OoD", "all": "Mean"}
@@ -91,16 +92,27 @@ class PaperTable:
         """The figures unrounded."""
         return frame_of_table(self._table)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """As LaTeX, Markdown or CSV, by the file's suffix."""
-        suffix = require_format(path := Path(path).expanduser())
-        text = self.latex() if suffix == ".tex" else self.markdown()
-        write_bytes(path, csv_of_table(self._table) if suffix == ".csv" else text.encode())
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """As LaTeX, Markdown or CSV, by the file's suffix.
+
+        It replaces a table that uqbench wrote, and any other file only with `overwrite`.
+        """
+        table_file(path := Path(path).expanduser(), overwrite).write(self.content_of(path))
+
+    def content_of(self, path: Path) -> bytes:
+        if (suffix := require_format(path)) == ".csv":
+            return csv_of_table(self._table)
+        return (self.latex() if suffix == ".tex" else self.markdown()).encode()
 
     def __repr__(self) -> str:
         return self.markdown()
 
     _repr_markdown_ = markdown
+
+
+def table_file(path: Path, overwrite: bool) -> SingleFile:
+    # A table can be made again from its run, so one of any run may take its place.
+    return SingleFile(path, [Origin.named("table")], overwrite, "--table")
 
 
 def require_format(path: Path) -> str:

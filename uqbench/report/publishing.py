@@ -11,18 +11,21 @@ from uqbench.report.tables import tables_of
 from uqbench.report.view import View
 from uqbench.runs import layout
 from uqbench.runs.analysis import STATISTICS
-from uqbench.runs.folder import read_statistics, write_table
+from uqbench.runs.folder import claim, read_statistics, write_table
+from uqbench.runs.identity import as_typed
 from uqbench.runs.run import COLUMNS, TABLES, Run, stacked
 from uqbench.runs.staging import Update, updating
 from uqbench.store.files import digest
 
 
-def publish(run: Run, folder: Path, summarise: Callable[[Run], None] | None = None) -> None:
+def publish(
+    run: Run, folder: Path, summarise: Callable[[Run], None] | None = None, overwrite: bool = False
+) -> None:
     """Replace the run and report in `folder`, whole or not at all. Call it inside `claim`.
 
     `summarise` gets the run as soon as its statistics are known, since drawing takes far longer.
     """
-    with updating(folder) as update:
+    with updating(folder, overwrite) as update:
         made = _Made(update)
         contents = _write_outputs(run, made)
         _write_statistics(run, made, contents)
@@ -31,12 +34,19 @@ def publish(run: Run, folder: Path, summarise: Callable[[Run], None] | None = No
         styles = styles_of(run.record.labels)
         for benchmark, content in contents.items():
             _write_benchmark(run, benchmark, made, content, styles)
-        record = run.record.model_dump(mode="json", exclude={"files", "fingerprints"})
+        record = run.record.model_dump(mode="json", exclude={"files", "fingerprints", "origins"})
         if not made.kept("pages", digest(record, made.fingerprints), ["report.md", "report.html"]):
             markdown, html = pages.render(run, update.read)
             update.write("report.md", markdown.encode())
             update.write("report.html", html.encode())
         update.commit(run.record.model_copy(update={"fingerprints": made.fingerprints}))
+
+
+def publish_copy(run: Run, folder: Path, overwrite: bool) -> None:
+    """Write a finished run, whose origins hold in `folder`, over nothing but its own experiment."""
+    record = run.record
+    with claim(folder, [*record.origins, *as_typed(record)], record.benchmarks, overwrite):
+        publish(run, folder, overwrite=overwrite)
 
 
 class _Made:
@@ -110,7 +120,7 @@ def _write_benchmark(
 ) -> None:
     update, slug = made.update, layout.slug(benchmark)
     before = update.previous.files if update.previous else {}
-    names = [x for x in before if x.rpartition("-")[0] in (f"figures/{slug}", f"tables/{slug}")]
+    names = [x for x in before if layout.belongs_to(x, benchmark)]
     looks = [repr(styles[label]) for label in run.record.benchmarks[benchmark].methods]
     if made.kept(f"report of {benchmark}", digest(content, looks), names):
         return

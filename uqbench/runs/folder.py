@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,11 +20,14 @@ from uqbench.messages.progress import say
 from uqbench.runs import layout, staging
 from uqbench.runs.analysis import STATISTICS, Statistics
 from uqbench.runs.earlier_departures import add_earlier_departures
+from uqbench.runs.identity import origins_of
 from uqbench.runs.migration import migrate_record, migrate_run
 from uqbench.runs.record import FORMAT_VERSION, RunRecord
 from uqbench.runs.run import CATEGORICAL, COLUMNS, OF_QUESTIONS, Run
 from uqbench.store.files import require_writable
 from uqbench.store.locks import lock_on, patience
+from uqbench.store.origin import Origin
+from uqbench.store.overwriting import FOREIGN, record_in_the_way, refuse
 
 
 def load_run(folder: str | os.PathLike[str]) -> Run:
@@ -37,6 +40,7 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
     tables = {name: read_table(folder, record, name) for name in COLUMNS}
     add_earlier_departures(record, tables["tuning"])
     run = Run(record, **tables)
+    run.folder = folder.absolute()
     if record.format < FORMAT_VERSION:
         migrate_run(run)  # whose statistics are computed again when they are first needed
     else:
@@ -107,8 +111,17 @@ def read_statistics(folder: Path, record: RunRecord) -> dict[str, Statistics]:
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[None]:
-    """Hold a folder for one run, having checked that its report can be written there."""
+def claim(
+    folder: Path,
+    origins: Sequence[Origin] | None = None,
+    benchmarks: Collection[str] = (),
+    overwrite: bool = False,
+) -> Iterator[None]:
+    """Hold a folder for one run, having checked that its report can be written there.
+
+    `origins` are the run's. Leave them out if it is the folder's own, or to check them later.
+    """
+    require_room(folder, origins, benchmarks, overwrite)  # before the lock, which leaves a file
     require_writable(folder, "output folder")
     lock = lock_on(folder / layout.LOCK)
     try:
@@ -123,36 +136,60 @@ def claim(folder: Path) -> Iterator[None]:
         _check_subfolders(folder)
         staging.recover(folder)
         _set_aside_if_damaged(folder)
-        staging.refuse_foreign(folder, layout.fixed_names(), staging.written(folder))
+        require_room(folder, origins, benchmarks, overwrite)
         yield
     finally:
         lock.release()
 
 
-def would_erase_scores(run: Run, folder: Path) -> bool:
-    """Whether a run with no scores would replace one that has some."""
+def require_room(
+    folder: Path, origins: Sequence[Origin] | None, benchmarks: Collection[str], overwrite: bool
+) -> None:
+    """Refuse a folder in which a run of these benchmarks would replace what is not its own."""
+    if (folder / layout.STAGING).exists() or _has_damaged_record(folder):
+        return  # `claim` puts it in order, and then asks again
+    path, found = folder / layout.RECORD, {}
+    if not (earlier := record_in(folder)):
+        found = {path: FOREIGN} if path.is_file() and path.stat().st_size else {}
+    elif origins is not None:
+        found = record_in_the_way(path, origins_of(earlier, folder), origins)
+    names = [*layout.fixed_names(), *(x for each in benchmarks for x in layout.usual_names(each))]
+    for name in staging.written(folder):
+        if "/" not in name or any(layout.belongs_to(name, each) for each in benchmarks):
+            names.append(name)
+    refuse(found | staging.obstacles(folder, dict.fromkeys(names)), overwrite)
+
+
+def record_in(folder: Path) -> RunRecord | None:
     try:
-        return not run.record.scores and bool(read_record(folder).scores)
+        return read_record(folder)
     except BadInput:
+        return None
+
+
+def _has_damaged_record(folder: Path) -> bool:
+    record = folder / layout.RECORD
+    if not (record.is_file() and (folder / layout.parquet_name("results")).is_file()):
         return False
+    try:
+        json.loads(record.read_bytes())
+    except (ValueError, RecursionError):
+        return True
+    return False
 
 
 def _set_aside_if_damaged(folder: Path) -> None:
     """Without its record, a run's files cannot be told from the user's, so none is overwritten."""
-    record = folder / layout.RECORD
-    if not (record.is_file() and (folder / layout.parquet_name("results")).is_file()):
+    if not _has_damaged_record(folder):
         return
-    try:
-        json.loads(record.read_bytes())
-    except (ValueError, RecursionError):
-        aside = Path(tempfile.mkdtemp(prefix="damaged-run-", dir=folder))
-        aside.chmod(folder.stat().st_mode)
-        inside = [file for name in layout.SUBFOLDERS for file in (folder / name).glob("*")]
-        for file in [*inside, *folder.iterdir()]:
-            if layout.is_own_name((name := file.relative_to(folder)).as_posix()):
-                (aside / name).parent.mkdir(exist_ok=True)
-                shutil.move(file, aside / name)
-        say(f"{record} is damaged, so that run's files were moved to {aside}")
+    aside = Path(tempfile.mkdtemp(prefix="damaged-run-", dir=folder))
+    aside.chmod(folder.stat().st_mode)
+    inside = [file for name in layout.SUBFOLDERS for file in (folder / name).glob("*")]
+    for file in [*inside, *folder.iterdir()]:
+        if layout.is_own_name((name := file.relative_to(folder)).as_posix()):
+            (aside / name).parent.mkdir(exist_ok=True)
+            shutil.move(file, aside / name)
+    say(f"{folder / layout.RECORD} is damaged, so that run's files were moved to {aside}")
 
 
 def _check_subfolders(folder: Path) -> None:

@@ -23,6 +23,19 @@ def fixed_names() -> list[str]:
     return [RECORD, "report.html", "report.md", *csvs, *tables]
 
 
+def usual_names(benchmark: str) -> list[str]:
+    """The tables and figures that nearly every benchmark has. Others show only as they are made."""
+    tables = [f"{kind}.{x}" for kind in ("detection", "cost") for x in ("csv", "md", "tex")]
+    figures = [f"{kind}.{x}" for kind in ("auroc", "roc", "rejection") for x in ("pdf", "png")]
+    stem = slug(benchmark)
+    return [*(f"tables/{stem}-{x}" for x in tables), *(f"figures/{stem}-{x}" for x in figures)]
+
+
+def belongs_to(name: str, benchmark: str) -> bool:
+    """Whether the file is one of that benchmark's tables and figures."""
+    return name.rpartition("-")[0] in (f"figures/{slug(benchmark)}", f"tables/{slug(benchmark)}")
+
+
 def is_own_name(name: str) -> bool:
     """Whether uqbench could write this path. It touches no other, whatever run.json lists."""
     csvs = (f"{each}.csv" for each, table in TABLES.items() if table.as_csv)

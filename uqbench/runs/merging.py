@@ -38,6 +38,7 @@ def merge(runs: Mapping[Path, Run]) -> Run:
     record = RunRecord(
         name=" + ".join(_distinct(each.name for each in records)),
         provenance=_distinct(origin for each in records for origin in each.provenance),
+        origins=_distinct(origin for each in records for origin in each.origins),
         benchmarks=benchmarks,
         scores=[
             score

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from uqbench.messages.validation import joined_models
 from uqbench.questions import QUESTIONS
+from uqbench.store.origin import Origin
 
 FORMAT_VERSION = 2
 IMPORTED = "imported"
@@ -136,6 +137,8 @@ class RunRecord(BaseModel):
     name: str
     provenance: list[Provenance]
     """One entry, or one per run that was merged."""
+    origins: list[Origin] = []
+    """The suite or the data of each of those, which tells a repeat from another experiment."""
     benchmarks: dict[str, BenchmarkRecord] = {}
     scores: list[ScoreRecord] = []
     problems: list[Problem] = []

@@ -1,6 +1,7 @@
 """A run in memory: its record and its tables."""
 
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 
@@ -63,6 +64,8 @@ class Run:
         vars(self).update({name: pd.DataFrame(columns=COLUMNS[name]) for name in TABLES} | tables)
         self.statistics: dict[str, Statistics] = {}
         """By benchmark, as far as they have been loaded or computed."""
+        self.folder: Path | None = None
+        """Where it was read from or written to, if anywhere."""
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:

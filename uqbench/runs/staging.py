@@ -12,17 +12,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from uqbench.messages.errors import BadInput
 from uqbench.runs import layout
 from uqbench.runs.record import RunRecord
 from uqbench.store.files import file_digest, write_bytes
+from uqbench.store.overwriting import in_the_way, refuse, sealed
 
 
 class Update:
     """The next contents of a folder. Files that are neither kept nor written are removed."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, overwrite: bool) -> None:
+        self.folder, self._overwrite = folder, overwrite
         self.previous = _record_in(folder)
         self._staging = folder / layout.STAGING
         self._files: dict[str, str] = {}
@@ -61,22 +65,23 @@ class Update:
 
     def commit(self, record: RunRecord) -> None:
         record = record.model_copy(update={"files": dict(sorted(self._files.items()))})
-        content = record.model_dump_json(indent=1).encode() + b"\n"
+        content = sealed(record, indent=1)
         if not self._staging.exists() and _holds(
             self.folder / layout.RECORD, hashlib.sha256(content).hexdigest()
         ):
             return
-        refuse_foreign(self.folder, [layout.RECORD, *self._files], written(self.folder))
+        staged = [name for name in self._files if (self._staging / name).exists()]
+        refuse(obstacles(self.folder, [layout.RECORD, *staged]), self._overwrite)
         write_bytes(self._staging / layout.RECORD, content)
 
 
 @contextmanager
-def updating(folder: Path) -> Iterator[Update]:
+def updating(folder: Path, overwrite: bool) -> Iterator[Update]:
     """Yield an `Update`, which takes effect if the block commits it."""
     try:
         recover(folder)
         try:
-            yield Update(folder)
+            yield Update(folder, overwrite)
         finally:
             recover(folder)
     except OSError as error:
@@ -119,18 +124,26 @@ def written(folder: Path) -> dict[str, str]:
     return files | {layout.RECORD: ""}
 
 
-def refuse_foreign(folder: Path, names: Iterable[str], own: dict[str, str]) -> None:
-    foreign = [
-        name
-        for name in names
-        if os.path.lexists(folder / name) and (name not in own or (folder / name).is_dir())
-    ]
-    if foreign:
-        listed = ", ".join(foreign[:3]) + (f" and {len(foreign) - 3} more" if foreign[3:] else "")
-        raise BadInput(
-            f"The report would overwrite {listed} in {folder}, and no readable {layout.RECORD} "
-            "there says that uqbench wrote them. Move them away, or choose another --out."
-        )
+def obstacles(folder: Path, names: Iterable[str]) -> dict[Path, str]:
+    """Those of these files that are the user's, with the reasons."""
+    own = written(folder)
+    found: dict[Path, str] = {}
+    for name in names:
+        # The record has no hash here, and a table that is merely damaged is nobody's work.
+        if own.get(name) != "" and not (name in own and _is_as_stored(folder / name)):
+            found |= in_the_way(folder / name, own.get(name))
+    return found
+
+
+def _is_as_stored(path: Path) -> bool:
+    """Whether it is a Parquet file that no other program has saved. Those add their own schema."""
+    if path.suffix != ".parquet" or not path.is_file():
+        return False
+    try:
+        about = pq.read_metadata(path)
+    except (OSError, ValueError, pa.ArrowException):
+        return True
+    return not about.metadata and about.created_by.startswith("parquet-cpp")
 
 
 def _record_in(folder: Path) -> RunRecord | None:

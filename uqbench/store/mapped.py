@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -83,8 +84,11 @@ def finite_rows(array: np.ndarray) -> np.ndarray:
 
 
 def _scratch_file(size: int) -> IO[bytes]:
-    """It has no name, and so goes with its last map. /tmp will not do, as it may be in memory."""
-    require_writable(folder := cache_folder(), "cache")
+    """It has no name, and so goes with its last map. /tmp comes last, as it may be in memory."""
+    try:
+        require_writable(folder := cache_folder(), "cache")
+    except BadInput:  # a detector may be served where nothing else can be written
+        folder = Path(tempfile.gettempdir())
     if size > (free := shutil.disk_usage(folder).free):
         raise BadInput(
             f"An array needs {size / 1e9:.1f} GB on disk, and {folder} has {free / 1e9:.1f} GB "
