@@ -16,7 +16,7 @@ from uqbench.report import figures, pages
 from uqbench.report.departures import departures_table
 from uqbench.report.findings import findings, general_notices
 from uqbench.report.paper import PaperTable, paper_table
-from uqbench.report.publishing import publish_copy
+from uqbench.report.publishing import publish, publish_copy
 from uqbench.report.tables import tables_of
 from uqbench.report.terminal import print_summary
 from uqbench.report.view import View
@@ -73,7 +73,13 @@ class ReportedRun(Run):
         Only with `overwrite` does it replace a file of yours, or another experiment's results.
         """
         path = Path(folder).expanduser()
-        publish_copy(for_folder(self, path), path, overwrite)
+        there = self.folder and self.folder.resolve() == path.resolve() and stored.record_in(path)
+        if there and there.files == self.record.files:
+            # It was read from here, and so has any edits of its record.
+            with stored.claim(path, None, self.record.benchmarks, overwrite):
+                publish(self, path, overwrite=overwrite)
+        else:
+            publish_copy(for_folder(self, path), path, overwrite)
 
     def __repr__(self) -> str:
         lines = [f"Run {self.record.name!r}: see .results, .table() and .figure(kind)"]
