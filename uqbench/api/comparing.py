@@ -33,6 +33,7 @@ def compare(
     options: Mapping[str, Mapping[str, Any]] | None = None,
     classes: Sequence[str] | None = None,
     deviation: Sequence[float] | float | None = None,
+    independent: bool = False,
     plugins: Iterable[Path | str] = (),
     name: str = UNNAMED,
     device: str | torch.device | None = None,
@@ -60,6 +61,7 @@ def compare(
         options: By label, what a suite's `options` table would hold, such as a grid under `tune`.
         classes: The names of the classes, in the order of the logits.
         deviation: What preprocessing divided each channel by, so that ODIN's step is in pixels.
+        independent: Whether inputs count singly, and stay in their sets, even if nearly the same.
         plugins: Files with further methods.
         name: What the tables call the in-distribution data.
         device: By default the model's GPU, or any GPU, or the CPU.
@@ -77,6 +79,7 @@ def compare(
     keys |= {
         "train": train, "validation": validation, "test": test, "ood": ood, "near": near,
         "far": far, "validation_ood": validation_ood, "classes": classes, "deviation": deviation,
+        "independent": independent,
     }  # fmt: skip
     known = methods_of(methods, plugins)
     with experiment_of(name, model, head, known, device, keys, options or {}) as (

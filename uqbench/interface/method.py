@@ -220,11 +220,11 @@ class Method:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
-    def save(self, path: Path | str) -> None:
+    def save(self, path: Path | str, overwrite: bool = False) -> None:
         """Write the fitted method, with its options and weights, as one safetensors file."""
-        from uqbench.plugins.saved import SavedMethod
+        from uqbench.plugins.saved import save_method
 
-        SavedMethod.of(self).write(Path(path))
+        save_method(self, Path(path), overwrite)
 
     @staticmethod
     def load(

@@ -26,7 +26,8 @@ PIXELS, ROWS = ".pixels", ".rows"
 """The suffixes of files that are too large to hash on every use, and go by their `stamp`."""
 KINDS = ("networks", "outputs", "trials", "fits", "scores")
 _LEFTOVER = re.compile(
-    rf"{MANIFEST}|new|.*{PARTIAL_SUFFIX}|[0-9a-f]{{64}}\{PIXELS}|(hashes|features|logits)\{ROWS}"
+    rf"{MANIFEST}|new|.*{PARTIAL_SUFFIX}|[0-9a-f]{{64}}\{PIXELS}"
+    rf"|(hashes|sketches|features|logits)\{ROWS}"
     r"|(checkpoint|weights|method|scores)\.safetensors|(features|logits)\.bin"
 )
 """What a killed build may leave, which no manifest lists. Any other file may be the user's."""
