@@ -68,7 +68,7 @@ def test_real_classes_are_not_taken_for_faults(opened, labels):
 @pytest.mark.parametrize(
     ("slip", "likely"),
     [("Cat ", "cat"), ("cta", "cat"), ("cats", "cat"), ("ct", "cat"), ("cst", "cat"),
-     ("hourse", "horse"), ("type_a", "type a")],
+     ("hourse", "horse"), ("type_a", "type a"), ("dog.", "dog"), ("\uff44og", "dog")],
 )  # fmt: skip
 def test_a_slip_is_refused_with_its_line_unless_it_is_listed(opened, form, slip, likely):
     with pytest.raises(BadInput, match=f"line 402: the label '{slip.strip()}' .* '{likely}'"):

@@ -1,6 +1,7 @@
 """Labels that would pass for a class, but are a gap or a slip of the finger."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 
 _GAPS = {"", "nan", "n/a", "#n/a", "<na>", "#value!", "#ref!", "\\n"}
@@ -31,7 +32,7 @@ def slips(counts: Mapping[str, int], listed: Collection[str]) -> Iterator[tuple[
     plain: dict[str, str] = {}
     near: dict[str, str] = {}
     for label in sorted(counts, key=counts.__getitem__, reverse=True):
-        word, count = re.sub(r"[\s_]+", " ", label.casefold()).strip(), counts[label]
+        word, count = _plain(label), counts[label]
         likely = plain.setdefault(word, label)
         if likely == label and count <= _MOST_SLIPS:
             keys = _typed(word, alone=count == 1 and not label.isupper())
@@ -43,6 +44,11 @@ def slips(counts: Mapping[str, int], listed: Collection[str]) -> Iterator[tuple[
         if count >= _TIMES_AS_COMMON:
             for key in _meant(word):
                 near.setdefault(key, label)
+
+
+def _plain(label: str) -> str:
+    folded = unicodedata.normalize("NFKC", label).casefold()
+    return re.sub(r"[\s_]+", " ", folded).strip(' ,;:*"').rstrip(".")
 
 
 def _letters(word: str) -> Iterator[int]:
