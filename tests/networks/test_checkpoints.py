@@ -1,4 +1,8 @@
 import argparse
+import json
+import typing
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -89,3 +93,45 @@ def test_useless_contents_are_refused(tmp_path, content, message):
     torch.save(content, tmp_path / "a.pt")
     with pytest.raises(BadInput, match=message):
         read_checkpoint(tmp_path / "a.pt")
+
+
+def test_a_part_that_was_compiled_or_made_parallel_loads(tmp_path):
+    weights = {
+        key.replace("layer1.", "layer1._orig_mod.").replace("layer2.", "layer2.module."): value
+        for key, value in prefixed("model._orig_mod.", 1).items()
+    }
+    torch.save(weights, tmp_path / "a.pt")
+    assert_loads(tmp_path / "a.pt", 1)
+
+
+def test_objects_among_a_trainers_settings_are_passed_over(tmp_path):
+    class Config:
+        """Pickled as OmegaConf's are: with types, a cache and a parent."""
+
+        def __reduce__(self):
+            state = {"type": typing.Any, "cache": defaultdict(dict, a={}), "parent": self}
+            return Path.touch, (tmp_path / "ran",), state
+
+    settings = {"cfg": Config(), "optimizer": partial(torch.optim.Adam, lr=0.1), "net": network(2)}
+    content = {"state_dict": prefixed("net.", 1), "hyper_parameters": settings}
+    torch.save(content, tmp_path / "a.ckpt")
+    assert_loads(tmp_path / "a.ckpt", 1)
+    assert not (tmp_path / "ran").exists()
+    torch.save(network(1), tmp_path / "whole.pt")
+    with pytest.raises(BadInput, match=r"needs timm.*ResNet to load"):
+        read_checkpoint(tmp_path / "whole.pt")
+
+
+def test_a_folder_loads_from_one_file_or_from_shards(tmp_path):
+    with pytest.raises(BadInput, match="It has no weights"):
+        read_checkpoint(tmp_path)
+    weights = prefixed("", 1)
+    shards = {key: f"model-0000{at % 2}.safetensors" for at, key in enumerate(weights)}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    for name in {*shards.values()}:
+        with pytest.raises(BadInput, match="lacks 'model-0000"):
+            read_checkpoint(tmp_path)
+        save_file({key: weights[key] for key in shards if shards[key] == name}, tmp_path / name)
+    assert_loads(tmp_path, 1)
+    save_file(prefixed("", 2), tmp_path / "model.safetensors")
+    assert_loads(tmp_path, 2)

@@ -1,27 +1,24 @@
 """Reads a classifier that the user trained, without running anything in its file."""
 
-import argparse
 import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
 
-import numpy as np
-import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from uqbench.inputs.tables import some
 from uqbench.messages.errors import BadInput
+from uqbench.networks.weight_files import read_weights
 
 # In timm's order of preference: averaged weights are the ones that its trainer validates.
 _ENTRIES = (
     "state_dict_ema", "model_ema", "state_dict", "model_state_dict", "model_state", "model", "net",
 )  # fmt: skip
 _BESIDE = re.compile(r"[^.]*(loss|criterion|metric|class_weight|pos_weight)", re.IGNORECASE)
-_WRAPPERS = re.compile(r"^(?:module\.|_orig_mod\.)+")
+# `torch.compile` and `DataParallel` may have wrapped the whole network, or any part of it.
+_WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod)\.")
 
 
 @dataclass(frozen=True)
@@ -33,15 +30,14 @@ class Checkpoint:
 
     def tensor(self, key: str) -> Tensor | None:
         """The one of that name, under whatever prefix."""
-        names = (name for name in self.weights if f".{name}".endswith(f".{key}"))
+        ending = f".{_WRAPPERS.sub('', key)}"
+        names = (name for name in self.weights if f".{name}".endswith(ending))
         return self.weights.get(min(names, key=len, default=""))
 
 
 def read_checkpoint(path: Path, name: str = "") -> Checkpoint:
-    """Read safetensors, a state dict, or a trainer's file that holds one, known as `name`."""
-    if not path.is_file():
-        raise BadInput(f"The checkpoint {path} {'is no file' if path.exists() else 'is missing'}.")
-    content = _load(path)
+    """Read safetensors, a state dict, or a trainer's file or folder with one, known as `name`."""
+    content = read_weights(path)
     entry = None
     if isinstance(content, Mapping):
         entry = next((key for key in _ENTRIES if _is_state_dict(content.get(key))), None)
@@ -54,6 +50,11 @@ def read_checkpoint(path: Path, name: str = "") -> Checkpoint:
         )
     # PyTorch's AveragedModel adds a counter of its own.
     weights = {_WRAPPERS.sub("", key): value for key, value in state.items() if key != "n_averaged"}
+    if len(weights) < len(state) - ("n_averaged" in state):
+        raise BadInput(
+            f"{path} has keys that differ only by `module.` or `_orig_mod.`, so it seems to hold "
+            "several networks. Save the one that you mean alone."
+        )
     if broken := [key for key, value in weights.items() if value.isnan().any()]:
         raise BadInput(f"{path} has NaN weights in {some(broken, 3)}: its training diverged.")
     description = f"the weights in {name or path.name}"
@@ -63,36 +64,6 @@ def read_checkpoint(path: Path, name: str = "") -> Checkpoint:
         if isinstance(content.get("epoch"), int):
             description += f", from epoch {content['epoch']}"
     return Checkpoint(path, weights, description)
-
-
-def _load(path: Path) -> Any:
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        with torch.serialization.safe_globals(_plain_types()):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # A damaged pickle can raise anything.
-        # PyTorch's own message advises turning the protection off.
-        if needed := re.search(r"GLOBAL (\S+)", str(error)):
-            raise BadInput(
-                f"{path} needs {needed[1]} to load, and uqbench runs no code from a checkpoint. "
-                "Save the weights alone, with torch.save(model.state_dict(), FILE)."
-            ) from error
-        cause = error.strerror if isinstance(error, PermissionError) else None
-        cause = cause or "it is damaged, or neither a .safetensors file nor a saved state dict"
-        raise BadInput(f"Cannot read the checkpoint {path}: {cause}.") from error
-
-
-def _plain_types() -> list[Any]:
-    """What trainers store beside the weights: their arguments, paths and NumPy's numbers."""
-    scalar = np.float64(0).__reduce__()[0]
-    numbers = [type(np.dtype(name)) for name in ("float64", "float32", "int64", "int32", "bool")]
-    aliases = [(scalar, f"numpy.{module}.multiarray.scalar") for module in ("core", "_core")]
-    paths = [(PurePosixPath, f"{module}.PosixPath") for module in ("pathlib", "pathlib._local")]
-    homes: tuple[str, ...] = ("lightning.fabric.utilities.data", "lightning_fabric.utilities.data")
-    homes += ("lightning.pytorch.utilities.parsing", "pytorch_lightning.utilities.parsing")
-    lightning = [(dict, f"{home}.AttributeDict") for home in homes]
-    return [argparse.Namespace, np.dtype, *numbers, *aliases, *paths, *lightning]
 
 
 def _is_state_dict(content: object) -> bool:
@@ -105,11 +76,14 @@ def _is_state_dict(content: object) -> bool:
 
 def load_into(network: nn.Module, checkpoint: Checkpoint) -> str:
     """Load every weight and say which, or change nothing and name all that does not fit."""
-    wanted = network.state_dict()
+    state = network.state_dict(keep_vars=True)
+    wanted = {_WRAPPERS.sub("", key): value for key, value in state.items()}
     weights, left_out = _unwrapped(checkpoint.weights, wanted)
     # Old files lack BatchNorm's step counter, which has no effect on predictions.
     counters = {key: value for key, value in wanted.items() if key.endswith("num_batches_tracked")}
-    weights = counters | weights
+    # A safetensors file holds a weight that layers share under one of its names.
+    shared = {id(wanted[key]): value for key, value in weights.items() if key in wanted}
+    weights = counters | {k: shared[id(v)] for k, v in wanted.items() if id(v) in shared} | weights
     problems = []
     if missing := [key for key in wanted if key not in weights]:
         problems.append(f"It lacks {some(missing, 5)}.")
@@ -127,7 +101,7 @@ def load_into(network: nn.Module, checkpoint: Checkpoint) -> str:
         problems.append("It was made for another image size. Pass that size, as in --size 224.")
     if problems:
         raise BadInput("\n  ".join([f"{checkpoint.path} does not fit the backbone:", *problems]))
-    network.load_state_dict(weights, strict=True)
+    network.load_state_dict({key: weights[_WRAPPERS.sub("", key)] for key in state}, strict=True)
     return checkpoint.description + (f", leaving out {some(left_out, 4)}" if left_out else "")
 
 
