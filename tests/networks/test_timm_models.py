@@ -40,9 +40,14 @@ def test_a_size_that_a_network_cannot_take_is_answered_with_one_that_it_can():
     assert str(raised.value).count("cannot take") == 1
 
 
-def test_missing_weights_are_not_blamed_on_the_size(monkeypatch):
+class ProxyError(Exception):
+    """Like that of httpx, it is no OSError."""
+
+
+@pytest.mark.parametrize("error", [OSError, ProxyError])
+def test_missing_weights_are_not_blamed_on_the_size(monkeypatch, error):
     def unreachable(*arguments, **options):
-        raise OSError("No connection.")
+        raise error("No connection.")
 
     monkeypatch.setattr(timm_models.timm, "create_model", unreachable)
     with pytest.raises(DataUnavailable, match="No connection"):

@@ -117,13 +117,14 @@ def create(name: str, shape: Shape, classes: int, pretrained: bool = False) -> n
     huggingface_hub.constants.HF_HUB_OFFLINE = was_offline or offline()
     try:
         return timm.create_model(name, pretrained=True, **arguments)
-    except (OSError, RuntimeError) as error:
+    except Exception as error:  # The hub's client has errors of its own, as has what it calls.
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
         if size and re.search("size mismatch|sizes should be|shape", str(error)):
             raise _wrong_size(name, shape, error) from error
         raise DataUnavailable(
-            f"The pretrained weights of {name} could not be had: {str(error).splitlines()[0]} "
-            "Run once with a network and without UQBENCH_OFFLINE, or copy the Hugging Face cache "
-            "(HF_HOME) from a machine that has them."
+            f"The pretrained weights of {name} could not be had: {type(error).__name__}: {cause}. "
+            "Run once with a network, past any proxy and without UQBENCH_OFFLINE, or copy the "
+            "Hugging Face cache (HF_HOME) from a machine that has them."
         ) from error
     finally:
         huggingface_hub.constants.HF_HUB_OFFLINE = was_offline
