@@ -11,6 +11,7 @@ class MaxLogit(PostHoc):
     name = "max-logit"
     paper = "Hendrycks et al. 2022, arXiv:1911.11132"
     needs = ("logits",)
+    needs_raw_logits = True
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
         return -outputs.logits.amax(dim=1)

@@ -2,20 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map
 
 from uqbench.inputs.incoming import Incoming, is_live
 from uqbench.inputs.kind import InputKind
+from uqbench.inputs.outputs.checking import NORMALISED
 from uqbench.inputs.outputs.readers import laid_out
+from uqbench.inputs.tensors.scales import Scales, require_one_scale
 from uqbench.inputs.tensors.torch_datasets import count_of, rows_of
 from uqbench.interface.model import Model, Outputs
 from uqbench.interface.split import inference_batch_size, sent
 from uqbench.messages.errors import BadInput
+from uqbench.networks.calling import at_least_two, call
 from uqbench.networks.given_modules import GivenClassifier, GivenModule
+from uqbench.training.inference import evaluating
+
+FITTED = "the data that the detector was fitted on"
 
 
 class Arrived(NamedTuple):
@@ -74,21 +82,40 @@ class RawFeed(Feed):
 class ModuleFeed(Feed):
     """Inputs that the caller has preprocessed for a model."""
 
-    def __init__(self, module: GivenModule, shape: tuple[int, ...]) -> None:
+    def __init__(self, module: GivenModule, about: GivenClassifier) -> None:
         super().__init__(module.device)
-        self._module, self._shape = module, shape
+        self._module, self._about, self._tried = module, about, set[str]()
 
     def batches(self, inputs: Any, size: int | None) -> Iterator[Arrived]:
         if isinstance(inputs, Outputs):
             raise BadInput("This detector takes inputs for its model.")
-        data, expected = self._module.reads(inputs, "the batch"), self._shape
+        data, expected = self._module.reads(inputs, "the batch"), self._about.shape
         # Sequences may differ in length, but images may not in size.
         if len(data.shape) != len(expected) or (len(expected) == 3 and data.shape != expected):
             raise BadInput(
                 f"The detector was fitted on inputs of the shape {expected}, and takes a batch of "
                 f"those. Here each has the shape {data.shape}."
             )
-        return (part for batch, _ in data.batches() for part in _nameless(batch, size))
+        return (x for batch, _ in data.batches() for x in _nameless(self._checked(batch), size))
+
+    def _checked(self, batch: Any) -> Any:
+        about, module, scales = self._about, self._module, Scales()
+        # Each form is tried once, since a detector is asked about the same one again and again.
+        if (
+            form := str(tree_map(lambda x: (x.dtype, x.is_floating_point() and x.shape[1:]), batch))
+        ) not in self._tried:
+            with evaluating(), module.taking(batch, "the batch"):
+                call(module.whole, module.fed(at_least_two(rows_of(batch, slice(2)))))
+            self._tried.add(form)
+        scales.add(batch)
+        require_one_scale(scales.found(independent=False), "the batch", about.scales, FITTED)
+        padding = about.anatomy.padding if about.anatomy else None
+        if padding and about.length and (length := padding.real(batch).shape[1]) != about.length:
+            raise BadInput(
+                f"The model's logits change with the amount of padding. Pad the batch to "
+                f"{about.length} tokens, as {FITTED} was, and not to {length}."
+            )
+        return batch
 
     def preprocessed(self, values: Any) -> Any:
         return self._module.fed(values)
@@ -106,13 +133,18 @@ class OutputsFeed(Feed):
     def batches(self, inputs: Any, size: int | None) -> Iterator[Arrived]:
         if not isinstance(inputs, Outputs):
             raise BadInput("This detector takes uqbench.Outputs(features, logits).")
+        form = self._about.form or ("probabilities" if self._about.probabilities else None)
         head, (width,) = self._head if inputs.logits is None else None, self._about.shape
-        rows, layout, _ = laid_out(inputs, head, "The batch", self._about.probabilities)
+        rows, layout, _ = laid_out(inputs, head, "The batch", form not in NORMALISED)
         if (layout.width, layout.classes) != (width, self._classes):
             raise BadInput(
                 f"The detector takes {width} features and {self._classes} logits, "
                 f"not {layout.width} and {layout.classes}."
             )
+        form = form or ("logits" if layout.form == "probabilities" else None)
+        # A few rows cannot show that they came through a sigmoid.
+        if form and (form, layout.form) != ("values from 0 to 1", "logits"):
+            layout.require_like("The batch", replace(layout, form=form, certain=True), FITTED)
         return _nameless(torch.tensor(rows), size or 1024)
 
     def preprocessed(self, values: Any) -> Any:
@@ -126,4 +158,4 @@ def given_feed(
     model: Model,
     device: torch.device,
 ) -> Feed:
-    return ModuleFeed(module, about.shape) if module else OutputsFeed(about, classes, model, device)
+    return ModuleFeed(module, about) if module else OutputsFeed(about, classes, model, device)

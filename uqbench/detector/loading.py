@@ -26,6 +26,8 @@ from uqbench.store.code import joined
 from uqbench.store.files import file_digest
 from uqbench.store.tensors import load_state
 from uqbench.training.devices import choose_device, scoring_device
+from uqbench.training.inference import evaluating
+from uqbench.training.randomness import own_randomness
 
 
 def load_detector(
@@ -110,7 +112,10 @@ def _around(
                 "This model's weights are not those that the detector was fitted on, so its "
                 "threshold would not hold. Load those weights, or fit again."
             )
-        own = module.model(classifier.anatomy)
+        with own_randomness(), evaluating():
+            if classifier.witness:
+                module.recognise(classifier.anatomy, classifier.witness)
+            own = module.model(classifier.anatomy)
     else:
         own = OutputsModel(classifier.shape[0], [*saved.models[0].values()]).to(device)
     for weights in saved.models:

@@ -6,7 +6,7 @@ once, through all the modules, and what they give is kept only as long as the ru
 
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -19,15 +19,20 @@ from torch.utils._pytree import tree_leaves
 from uqbench.inputs.objects import ObjectReader
 from uqbench.inputs.reader import Reader
 from uqbench.inputs.subset import Subset
+from uqbench.inputs.tables import some
 from uqbench.inputs.tensors.kind import Tensors
+from uqbench.inputs.tensors.scales import Scales, require_one_scale
 from uqbench.inputs.tensors.torch_datasets import TorchData, count_of, rows_of
 from uqbench.interface.dataset import Data
 from uqbench.interface.model import Model, Outputs
 from uqbench.interface.split import BatchLimit
 from uqbench.messages.errors import BadInput, Unmet
 from uqbench.messages.progress import Progress, duration, say
+from uqbench.networks.agreement import confirm
+from uqbench.networks.calling import at_least_two, call
 from uqbench.networks.given_modules import GivenModule
 from uqbench.networks.heads import Anatomy
+from uqbench.networks.padding import sees_padding
 from uqbench.store.mapped import Pile
 from uqbench.training.inference import evaluating, on_host
 
@@ -62,20 +67,30 @@ class Passes:
 
     def classes(self, data: TorchData) -> int:
         """The first set that comes shows where each module's head is."""
-        self.anatomies = self.anatomies or [x.examine(data.first, self._head) for x in self.modules]
+        if not self.anatomies:
+            with evaluating():
+                self.anatomies = [x.examine(data.first, self._head) for x in self.modules]
         if len(counts := {anatomy.classes for anatomy in self.anatomies}) > 1:
             raise BadInput(f"The models differ in their number of classes: {sorted(counts)}.")
         return counts.pop()
 
-    def read(self, data: TorchData, through: bool = True) -> tuple[Data, np.ndarray | None]:
-        """Gives what stands for its inputs, and any labels. `through` runs the modules on them."""
+    def read(
+        self, data: TorchData, through: bool = True, see: Callable[[Any], None] | None = None
+    ) -> tuple[Data, np.ndarray | None]:
+        """Gives what stands for its inputs, and any labels. `through` runs the modules on them.
+
+        `see` is shown each batch.
+        """
         pairs = zip(self.modules, self.anatomies, strict=True)
-        models = [module.model(anatomy) for module, anatomy in pairs if through]
+        with evaluating():
+            models = [module.model(anatomy) for module, anatomy in pairs if through]
         passes, labels, count = [Passed() for _ in models], [], 0
         hashes, began = bytearray(), time.perf_counter()
         with evaluating(*models), Progress(data.name, data.count or 0) as progress:
             for inputs, own in data.batches():
                 hashes += _hashes(inputs)
+                if see:
+                    see(inputs)
                 for seed, (model, passed) in enumerate(zip(models, passes, strict=True)):
                     started = time.perf_counter()
                     work = partial(self._outputs, model, seed, inputs, count, data.name)
@@ -106,20 +121,29 @@ class Passes:
     ) -> Outputs:
         """On the CPU. A set's first batch confirms the head."""
         module, inputs = self.modules[seed], rows_of(batch, rows)
-        outputs = on_host(made := model(module.fed(inputs)))
+        with module.taking(inputs, name):
+            outputs = on_host(made := model(module.fed(inputs)))
         if not (valid := outputs.logits.isfinite().all(dim=1)).all():
             at = before + rows.start + int(valid.int().argmin())
             raise BadInput(f"The logits for input {at} of {name} are not finite.")
         if not before:
-            module.confirm(self.anatomies[seed], inputs, made.logits, name)
+            confirm(module.whole, self.anatomies[seed], module.fed(inputs), made.logits, name)
         return outputs
 
 
 class ModuleReader(ObjectReader):
+    unplaced: Sequence[str] = ()
+    """The names of its classes, if they are too few and nothing tells which logits they are."""
+
     def __init__(self, passes: Passes, given: Any, title: str, through: bool) -> None:
         self.passes, self._through = passes, through
         self.data = passes.modules[0].reads(given, title)
         super().__init__(Tensors, title, passes.classes(self.data), [])
+        self.scales = Scales()
+        self.lengths: set[int] = set()
+        """Of its batches of sequences, with their padding."""
+        self._padded: Any = None
+        self._tried = False
 
     @property
     def holds_floats(self) -> bool:
@@ -140,9 +164,56 @@ class ModuleReader(ObjectReader):
             )
         if theirs and not ours:
             raise BadInput(f"The inputs of {self.title} are of another kind than {other.name}'s.")
+        if not self._tried:  # now, and not after a long pass over another set
+            module, self._tried = self.passes.modules[0], True
+            with evaluating(), module.taking(self.data.first, self.title):
+                call(module.whole, module.fed(at_least_two(self.data.first)))
+        assert isinstance(other, ModuleReader)
+        if other is not self:
+            require_one_scale(self.scales.found(), self.title, other.scales.found(), other.title)
+        lengths = sorted(self.lengths | other.lengths)
+        if lengths[1:] and (self.padding_counts or other.padding_counts):
+            raise BadInput(
+                "The model's logits change with the amount of padding, and the inputs are padded "
+                f"to lengths from {lengths[0]} to {lengths[-1]}, which alone would tell them "
+                "apart. Pad every set to one length, or give the model a mask that it uses."
+            )
+
+    @property
+    def padding_counts(self) -> bool:
+        """Whether the logits change with it, as far as the inputs that were read can show."""
+        module, anatomy = self.passes.modules[0], self.passes.anatomies[0]
+        if self._padded is None or anatomy.padding is None:
+            return False
+        with evaluating():
+            inputs = module.fed(self._padded)
+            return bool(sees_padding(module.whole, anatomy, anatomy.padding, inputs))
 
     def read(self) -> tuple[Data, np.ndarray | None]:
-        return self.passes.read(self.data, self._through)
+        stored, labels = self.passes.read(self.data, self._through, self._see)
+        if self.unplaced and self._through and labels is not None and labels.ndim == 1:
+            self._require_placed(self.passes.sets[stored.inputs_digest()][1][0], labels)
+        return stored, labels
+
+    def _see(self, inputs: Any) -> None:
+        self.scales.add(inputs)
+        if padding := self.passes.anatomies[0].padding:
+            with self.passes.modules[0].taking(inputs, self.title):
+                real = padding.real(inputs)
+            self.lengths.add(real.shape[1])
+            if self._padded is None and not real.all():
+                self._padded = inputs
+
+    def _require_placed(self, passed: Passed, labels: np.ndarray) -> None:
+        """After a missing folder every label is too low, so the last class is predicted beyond."""
+        count = len(self.unplaced)
+        predicted = passed.logits.whole().argmax(dim=1).numpy()[labels == count - 1]
+        if len(predicted) and (predicted >= count).mean() > 0.5:
+            raise BadInput(
+                f"The model has {self.logits} logits, and {self.title} only the classes "
+                f"{some(list(self.unplaced))}, which are not the first {count}. Pass `classes`, "
+                "all the names in the order of the logits."
+            )
 
     def points(self, subset: Subset) -> np.ndarray | None:
         if not (self.holds_floats and self.native_shape() == (2,)):

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 
 from uqbench.experiment.module_reader import ModuleReader, Passes
+from uqbench.inputs.labels import speller
 from uqbench.inputs.objects import ObjectReader
 from uqbench.inputs.outputs.kind import ClassifierOutputs
 from uqbench.inputs.outputs.readers import OutputObjects, as_array
 from uqbench.inputs.tables import some
+from uqbench.inputs.tensors.class_names import naming_of
 from uqbench.interface.model import Outputs
 from uqbench.messages.errors import BadInput
 
@@ -54,7 +56,7 @@ class Objects:
             reader = ModuleReader(self._passes, given, title, self.fits or split != "train")
         reader.name, reader.splits = name, (split if split in ID_SPLITS else "test",)
         if labelled:
-            reader.class_names, reader.own_classes = self._class_names(given, reader.logits, title)
+            self._name_classes(reader, given)
         if key == "train" and len(reader.native_shape()) == 3:
             reader.notes += self.notes_on_images
         return reader
@@ -63,31 +65,62 @@ class Objects:
     def _passes(self) -> Passes:
         return Passes(self.models or (), self.head, self.device)
 
-    def _class_names(
-        self, given: Any, logits: int, title: str
-    ) -> tuple[list[str], list[str] | None]:
-        """Those of the ID data, and those that this set's labels count through if it has any."""
+    def _name_classes(self, reader: ObjectReader, given: Any) -> None:
+        """With the ID data's, and with those that its own labels count through."""
+        logits, title = reader.logits, reader.title
         if self.classes is not None and not len({*self.classes}) == len(self.classes) == logits:
             raise BadInput(f"`classes` must be {logits} distinct names, one for each logit.")
-        listed = [_names_of(each) for (key, _), each in self.given.items() if key in ID_SPLITS]
-        own, named = _names_of(given), [x for x in listed if len({*x}) == len(x) == logits]
-        if not named:
-            if own and own != (first := next(filter(None, listed), own)):
+        inside = [naming_of(x, key) for (key, _), x in self.given.items() if key in ID_SPLITS]
+        listed = [names for each in inside for names in each.parts if names]
+        parts, part_of = naming_of(given, title)
+        if not listed and self.classes:
+            listed = [each for each in parts if each and {*each} <= {*self.classes}]
+        if not (order := self._order(listed, logits)):
+            first = listed[0] if listed else next(filter(None, parts), [])
+            for own in (each for each in parts if each and each != first):
                 raise BadInput(
                     f"The classes of {title} are {some(own)}, and those of the ID data "
                     f"{some(first)}. Neither has one name for each logit, so the labels cannot be "
-                    "matched. Give them the same classes, or pass (inputs, labels)."
+                    "matched. Pass `classes`, the names in the order of the logits."
                 )
-            return self.classes or [*map(str, range(logits))], None
+            reader.class_names = self.classes or [*map(str, range(logits))]
+            if isinstance(reader, ModuleReader) and any(parts) and len(first) < logits:
+                reader.unplaced = first
+            return
+        reader.class_names = self.classes or order
         # The data's own names in another order are the order of the logits. Others only rename.
-        new = self.classes if self.classes and {*self.classes} != {*named[0]} else named[0]
-        renamed = dict(zip(named[0], new, strict=True))
-        return new, [renamed.get(name, name) for name in own or named[0]]
+        only_renames = {*reader.class_names} != {*order}
+        renamed = dict(zip(order, reader.class_names, strict=True)) if only_renames else {}
+        # Labels without names count as those of the ID data do, if it has a name for each logit.
+        usual = next((each for each in listed if len({*each}) == len(each) == logits), order)
+        spelt = speller(order)
+        reader.own_classes = [[renamed.get(spelt(x), x) for x in each or usual] for each in parts]
+        if part_of is not None and isinstance(reader, ModuleReader):
+            reader.part_of = part_of[np.asarray(reader.data.indices)]
 
-
-def _names_of(given: Any) -> list[str]:
-    """Its classes, if it has them as torchvision's data sets do."""
-    while not hasattr(given, "classes") and hasattr(given, "dataset"):
-        given = given.dataset
-    names = getattr(given, "classes", None)
-    return [*map(str, names)] if isinstance(names, list) else []
+    def _order(self, listed: list[list[str]], logits: int) -> list[str] | None:
+        """The data's names in the order of the logits, if anything tells that order."""
+        if not listed:
+            return None
+        complete = next((each for each in listed if len({*each}) == len(each) == logits), None)
+        declared = [] if self.models is None else [x.class_names for x in self._passes.modules]
+        declared = [each for each in declared if len({*each}) == len(each) == logits]
+        names, ours = complete or listed[0], speller(x for each in listed for x in each)
+        if self.classes and {*names} <= {*self.classes}:
+            return self.classes
+        orders = {tuple(map(ours, each)) for each in declared}
+        if len(matching := [each for each in orders if {*names} <= {*each}]) > 1:
+            raise BadInput("The models differ in the order of their classes, by their `id2label`.")
+        if matching:
+            return [*matching[0]]
+        for each in () if self.classes else orders:
+            if moved := [x for x in names if x in each and each.index(x) != names.index(x)]:
+                raise BadInput(
+                    f"The model's `id2label` has {some(each)}, and the data {some(names)}. They "
+                    f"put {moved[0]!r} in different places, and not all names match. Pass "
+                    "`classes`, the data's names in the order of the logits."
+                )
+        # Folders that each lack a class may have them all between them, sorted as text.
+        union = sorted({name for each in listed for name in each})
+        in_text_order = all(each == sorted(each) for each in listed) and len(union) == logits
+        return complete or (union if in_text_order else None)

@@ -17,8 +17,11 @@ class ObjectReader(Reader):
     """It has one split. Whoever opens it sets that, its name and any classes."""
 
     divisible = False
-    own_classes: list[str] | None = None
-    """Those that its labels count through, if it names any. A folder may lack some."""
+    own_classes: list[list[str]] | None = None
+    """Those that its labels count through, if any are named. A folder may lack some, so data sets
+    that were joined have a list each."""
+    part_of: np.ndarray | None = None
+    """For each input, which of those lists is its own, if there are several."""
 
     def __init__(self, kind: type, title: str, logits: int, notes: list[str]) -> None:
         self.kind, self.title, self.logits, self.notes = kind, title, logits, notes
@@ -46,14 +49,36 @@ class ObjectReader(Reader):
             raise BadInput(
                 f"{title} needs labels: for each input, the position of its class's logit."
             )
-        if labels.ndim == 2 and labels.shape[1] == self.logits and np.isin(labels, (0, 1)).all():
-            labels = labels.argmax(axis=1)
+        parts = self.own_classes or [self.class_names]
+        if labels.ndim == 2 and 1 < labels.shape[1] in (self.logits, len(parts[0])):
+            labels = _from_one_hot(labels, title)
         if labels.size != len(data.inputs):
             raise BadInput(
                 f"{title} has {len(data.inputs):,} inputs, and labels of shape {labels.shape}."
             )
         if labels.dtype.kind == "f" and (labels == labels.round()).all():
             labels = labels.astype(np.int64)
-        own = self.own_classes or self.class_names
-        labels = checked_labels(labels.ravel(), len(own), title)
-        return replace(data, labels=renumbered(labels, own, self.class_names, title))
+        part_of = np.zeros(labels.size, int) if self.part_of is None else self.part_of
+        if len(part_of) != labels.size:
+            raise BadInput(
+                f"{title} joins data sets whose classes differ. Give them the same ones."
+            )
+        numbered = np.empty(labels.size, np.int64)
+        for part in np.unique(part_of):
+            own = checked_labels(labels.ravel()[part_of == part], len(parts[part]), title)
+            numbered[part_of == part] = renumbered(own, parts[part], self.class_names, title)
+        return replace(data, labels=numbered)
+
+
+def _from_one_hot(labels: np.ndarray, title: str) -> np.ndarray:
+    one_hot = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
+    if not one_hot.all():
+        row = labels[at := int(one_hot.argmin())]
+        ones = (
+            f"{int(row.sum())} ones" if np.isin(row, (0, 1)).all() else "values other than 0 and 1"
+        )
+        raise BadInput(
+            f"The label of input {at} of {title} has {ones}, and uqbench takes one class for each "
+            "input. Give each label as the position of a logit, or as a row with a single 1."
+        )
+    return labels.argmax(axis=1)

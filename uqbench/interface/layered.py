@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import torch
 from pydantic import BeforeValidator, PositiveInt
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
 
 from uqbench.interface.layers import (
     as_maps,
@@ -18,6 +19,7 @@ from uqbench.interface.layers import (
 )
 from uqbench.interface.method import Prediction, Query, Task
 from uqbench.interface.model import Outputs
+from uqbench.interface.positions import reduced_without_padding
 from uqbench.interface.posthoc import PostHoc
 from uqbench.interface.split import Split
 from uqbench.messages.progress import Progress
@@ -48,7 +50,10 @@ class Layered(PostHoc):
             cls.needs = (*cls.needs, "layers")
 
     def reduce(self, maps: Tensor) -> Tensor:
-        """From one layer's output (batch, channels, positions) to (batch, ...)."""
+        """From one layer's output (batch, channels, positions) to (batch, ...).
+
+        Padding is no position, so sequences come in batches of one length.
+        """
         return maps.mean(dim=2)
 
     def most_channels(self, classes: int) -> int:
@@ -118,10 +123,17 @@ class Layered(PostHoc):
         """One pass over a batch."""
         chosen = self._chosen(inputs).layers
         reduced: dict[str, Tensor] = {}
+        padding, count = self.network.token_padding, len(tree_leaves(inputs)[0])
 
         def see(name: str, made: Tensor) -> None:
-            if name in chosen:
-                reduced[name] = self.reduce(as_maps(made, chosen[name])).clone()
+            if name not in chosen:
+                return
+            maps = as_maps(made[:count], chosen[name])  # a single input may have run as a pair
+            real = padding.real_at(inputs, maps.shape[2]) if padding and made.ndim == 3 else None
+            if real is None:
+                reduced[name] = self.reduce(maps).clone()
+            else:
+                reduced[name] = reduced_without_padding(self.reduce, maps, real)
 
         with watching(body_of(self.network), chosen, see):
             outputs = self.network(inputs)
@@ -131,7 +143,7 @@ class Layered(PostHoc):
         # What is found out about the network is no fitted state, so it is kept with the network.
         known = vars(self.network).setdefault("_chosen_layers", {})
         if (key := self._choice) not in known:
-            probe = inputs[:_PROBE].clone() if isinstance(inputs, Tensor) else inputs
+            probe = tree_map(lambda x: x[torch.arange(_PROBE) % len(x)], inputs)
             seen = survey(self.network, probe)
             every = elementary_layers(seen)
             fits = 0 < every.channels <= self.most_channels(seen.classes)

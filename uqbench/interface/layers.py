@@ -4,12 +4,13 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from uqbench.interface.model import Model, backbones_of
 from uqbench.messages.errors import BadInput, Unmet
@@ -61,10 +62,23 @@ class Probed(NamedTuple):
     calls: dict[str, tuple[int, ...]]
     """By call, in the order in which they end, the shape of one input's output."""
     classes: int
+    shorter: dict[str, tuple[int, ...]]
+    """Those shapes for a sequence with one token less, which shows where the positions are."""
 
 
 def survey(model: Model, inputs: Any) -> Probed:
     body = body_of(model)
+    calls, classes = _calls(model, body, inputs)
+    shorter: dict[str, tuple[int, ...]] = {}
+    if model.token_padding:
+        tokens = model.token_padding.real(inputs).shape[1]
+        cut = tree_map(lambda x: x[:, :-1] if x.shape[1:2] == (tokens,) else x, inputs)
+        with suppress(RuntimeError, ValueError, IndexError, AssertionError):  # one length only
+            shorter = _calls(model, body, cut)[0]
+    return Probed(body, calls, classes, shorter)
+
+
+def _calls(model: Model, body: nn.Module, inputs: Any) -> tuple[dict[str, tuple[int, ...]], int]:
     shapes: dict[str, tuple[int, ...]] = {}
 
     def note(name: str, made: Tensor) -> None:
@@ -74,13 +88,12 @@ def survey(model: Model, inputs: Any) -> Probed:
         count, classes = model(inputs).logits.shape
     # Some layers work on windows, or on positions that all inputs share.
     others = {_module_name(call) for call, shape in shapes.items() if shape[0] != count}
-    calls = {x: shape[1:] for x, shape in shapes.items() if _module_name(x) not in others}
-    return Probed(body, calls, classes)
+    return {x: shape[1:] for x, shape in shapes.items() if _module_name(x) not in others}, classes
 
 
 def choose_layers(network: Probed, patterns: list[str]) -> dict[str, bool]:
     """In the order in which they run, and for each whether its channels come last."""
-    body, calls, classes = network
+    body, calls, classes, _ = network
     shapes: Shapes = {}
     for call, shape in calls.items():
         name = _module_name(call)
@@ -88,7 +101,7 @@ def choose_layers(network: Probed, patterns: list[str]) -> dict[str, bool]:
     blocks = _default_blocks(body, shapes, classes)
     if not (names := _matching(patterns, shapes, blocks) if patterns else blocks):
         raise Unmet("It reads the layers inside the network, and this one has none.")
-    return _layouts(body, {name: shapes[name][0] for name in names})
+    return _layouts(network, {name: shapes[name][0] for name in names})
 
 
 class Elementary(NamedTuple):
@@ -103,14 +116,14 @@ class Elementary(NamedTuple):
 
 
 def elementary_layers(network: Probed) -> Elementary:
-    body, calls, classes = network
+    body, calls, classes, _ = network
     modules = {name: body.get_submodule(_module_name(name)) for name in calls}
     leaves = {name: x for name, x in modules.items() if not [*x.children()]}
     activations = {name for name, x in leaves.items() if ACTIVATION.search(type(x).__name__)}
     names = [name for name, x in modules.items() if name in activations or isinstance(x, WEIGHTED)]
     if names and names[-1] not in activations and calls[names[-1]] == (classes,):
         del names[-1]  # the head
-    layers = _layouts(body, {name: calls[name] for name in names})
+    layers = _layouts(network, {name: calls[name] for name in names})
     channels = sum(calls[name][-1 if last else 0] for name, last in layers.items())
     return Elementary(layers, channels, bool(activations))
 
@@ -119,10 +132,15 @@ def _module_name(call: str) -> str:
     return re.sub(r"#\d+$", "", call)
 
 
-def _layouts(body: nn.Module, shapes: dict[str, tuple[int, ...]]) -> dict[str, bool]:
+def _layouts(network: Probed, shapes: dict[str, tuple[int, ...]]) -> dict[str, bool]:
+    body = network.body
     widths = {len(each) for each in body.parameters() if each.ndim}
     sequences = any(isinstance(each, nn.Conv1d) for each in body.modules())
-    return {name: _channels_last(shape, widths, sequences) for name, shape in shapes.items()}
+    last = {name: _channels_last(shape, widths, sequences) for name, shape in shapes.items()}
+    for name, shape in shapes.items():
+        if len(shape) == 2 and (shorter := network.shorter.get(name, shape)) != shape:
+            last[name] = shorter[-1] == shape[-1]
+    return last
 
 
 def as_maps(made: Tensor, channels_last: bool) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from uqbench.interface.positions import Padding
 from uqbench.interface.split import Split, sent
 from uqbench.messages.errors import Unmet
 from uqbench.store.mapped import Pile
@@ -149,6 +150,9 @@ class Model(nn.Module):
     Keep all state in parameters and buffers: `state_dict` is all that a checkpoint or the cache
     holds. The hooks run in eval mode and without gradients.
     """
+
+    token_padding: Padding | None = None
+    """Where its inputs show which of their tokens are padding, if they do."""
 
     def forward(self, inputs: Tensor) -> Outputs:
         raise NotImplementedError

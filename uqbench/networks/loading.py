@@ -1,13 +1,17 @@
 """A checkpoint in its network, taken apart into a backbone and a linear layer."""
 
+from typing import NamedTuple
+
 import torch
 from torch import nn
 
 from uqbench.interface.model import Classifier
 from uqbench.messages.errors import BadInput
 from uqbench.networks.adapters import as_model, examined, probe
+from uqbench.networks.agreement import TOLERANCE, returned_by
 from uqbench.networks.architecture import Architecture
 from uqbench.networks.checkpoints import Checkpoint, load_into
+from uqbench.networks.heads import Anatomy, gives
 
 
 def first_channels(architecture: Architecture, checkpoint: Checkpoint | None) -> int | None:
@@ -24,11 +28,15 @@ def first_channels(architecture: Architecture, checkpoint: Checkpoint | None) ->
     return None
 
 
-@torch.no_grad()
-def trained_classifier(
-    architecture: Architecture, checkpoint: Checkpoint
-) -> tuple[Classifier, str]:
-    """The classifier, and which of the file's weights it took."""
+class Loaded(NamedTuple):
+    whole: nn.Module
+    """The classifier as its makers wrote it, in eval mode."""
+    anatomy: Anatomy
+    description: str
+    """Which of the file's weights it took."""
+
+
+def loaded(architecture: Architecture, checkpoint: Checkpoint) -> Loaded:
     name, shape, classes = architecture.name, architecture.shape, architecture.classes
     whole = architecture.whole(classes)
     last = checkpoint.tensor(f"{examined(whole, shape, name).head}.weight")
@@ -44,14 +52,30 @@ def trained_classifier(
         raise BadInput(
             f"{name} gives {anatomy.outputs} logits, but the data has {classes} classes."
         )
+    return Loaded(whole, anatomy, description)
+
+
+@torch.no_grad()
+def trained_classifier(
+    architecture: Architecture, checkpoint: Checkpoint
+) -> tuple[Classifier, str]:
+    """The classifier, and which of the file's weights it took."""
+    name, shape, classes = architecture.name, architecture.shape, architecture.classes
+    whole, anatomy, description = loaded(architecture, checkpoint)
+    own = returned_by(whole, anatomy, probe(shape))
     weights, theirs = whole.state_dict(), as_model(whole, anatomy)
     model = Classifier(architecture.network(), classes).eval()
     if isinstance(theirs, Classifier) and theirs.head.in_features == model.backbone.width:
         layers = getattr(model.backbone.layers, "whole", model.backbone.layers)
         layers.load_state_dict(weights | _blank_head(layers, anatomy.head), strict=False)
         model.head = theirs.head
-        if torch.allclose(model(probe(shape)).logits, theirs(probe(shape)).logits, 1e-3, 1e-3):
+        rebuilt = model(probe(shape)).logits[:, -anatomy.outputs :]
+        if gives(rebuilt, own, max(anatomy.rounding, TOLERANCE / 4)):
             return model, description
+        raise BadInput(
+            f"{name} gives other logits each time that it is built and given {checkpoint.path}, so "
+            "part of it is in no checkpoint. Keep every random tensor in a parameter or a buffer."
+        )
     raise BadInput(
         f"{checkpoint.path} cannot be used: {name} does not end in a single linear layer. "
         "uqbench.compare takes such a model in Python."

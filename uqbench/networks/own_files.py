@@ -55,7 +55,7 @@ def create(file: Path, name: str, classes: int) -> nn.Module:
         ) from error
     if not isinstance(network, nn.Module):
         raise BadInput(f"{name} must return an nn.Module, not a {type(network).__name__}.")
-    return network
+    return network.float()  # as its inputs are, and as training needs
 
 
 def _called(factory: Callable[..., Any], classes: int) -> Any:

@@ -6,9 +6,11 @@ import torch
 
 from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.experiment.prepared import Prepared
+from uqbench.inputs.outputs.checking import NORMALISED
 from uqbench.inputs.outputs.kind import ClassifierOutputs
 from uqbench.inputs.subset import Subset
 from uqbench.interface.model import Outputs
+from uqbench.interface.probabilities import log_probabilities
 from uqbench.interface.split import Split
 from uqbench.messages.errors import Unmet
 from uqbench.networks.given_modules import GivenClassifier
@@ -37,6 +39,7 @@ class Arrays(Given):
         self.layout, self.names = self.prepared.kind.layout, ["the classifier"]
         self._piles: dict[str, tuple[Pile, Pile]] = {}
         self.lacks["inputs"] = self.lacks["layers"] = NO_MODEL
+        self.normalised = self.layout.form in NORMALISED and self.layout.certain
         if self.layout.head is None:
             self.lacks["last_layer"] = (
                 "It needs the last layer. Add `head_weight` and `head_bias` to the npz file, or "
@@ -58,7 +61,9 @@ class Arrays(Given):
             features, logits, width = Pile(), Pile(), self.layout.width
             for rows in map(torch.from_numpy, subset.chunks()):
                 features.append(rows[:, :width])
-                logits.append(rows[:, width:])
+                # Rounded probabilities miss a sum of 1 by a little, which is no signal.
+                given = rows[:, width:]
+                logits.append(log_probabilities(given).float() if self.normalised else given)
             self._piles[subset.digest] = features, logits
         features, logits = self._piles[subset.digest]
         return Outputs(features.whole(), logits.whole()), None
@@ -78,4 +83,6 @@ class Arrays(Given):
         }
 
     def for_detector(self) -> tuple[GivenClassifier, None]:
-        return GivenClassifier(shape=self.shape, probabilities=self.layout.probabilities), None
+        form = self.layout.form if self.layout.certain else None
+        probabilities = self.layout.form == "probabilities"
+        return GivenClassifier(shape=self.shape, probabilities=probabilities, form=form), None

@@ -6,17 +6,22 @@ from typing import Any
 
 import torch
 
-from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.experiment.configured import PLAIN, ConfiguredMethod
 from uqbench.experiment.prepared import Prepared
 from uqbench.messages.errors import BadInput
 from uqbench.messages.progress import say
+from uqbench.networks.agreement import confirm
 from uqbench.networks.checkpoints import read_checkpoint
-from uqbench.networks.loading import trained_classifier
+from uqbench.networks.loading import loaded, trained_classifier
 from uqbench.sources.given import Given
 from uqbench.sources.source import Network
 from uqbench.sources.stored import WEIGHTS, StoredNetworks
 from uqbench.store.files import digest
 from uqbench.store.tensors import save_state, state_digest
+from uqbench.training.devices import scoring_device
+from uqbench.training.inference import evaluating
+
+CONFIRMED = 8  # inputs, on which uqbench's classifier must match the user's
 
 
 class Checkpoints(Given, StoredNetworks):
@@ -63,6 +68,16 @@ class Checkpoints(Given, StoredNetworks):
 
     def inspect(self) -> None:
         say(f"Preprocessing: {self.prepared.kind}")
+        splits, device = self.prepared.splits, scoring_device(self.device)
+        split = self.split(splits.get("validation") or splits["test"], device)
+        inputs = split.batch(slice(0, min(len(split), CONFIRMED)))[0]
+        for seed, path in enumerate(self._paths):
+            with torch.random.fork_rng(devices=[]):
+                whole, anatomy, _ = loaded(self.architecture, read_checkpoint(path))
+            model = self.network(PLAIN, seed, 0).model(PLAIN.create(self.registry))
+            with evaluating(model):
+                logits = model(inputs.clone()).logits
+                confirm(whole.to(device), anatomy, inputs.clone(), logits, self.prepared.name)
         super().inspect()
 
     def _read(self, seed: int) -> tuple[dict[str, Any], str]:

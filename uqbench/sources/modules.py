@@ -17,6 +17,7 @@ from uqbench.sources.given import FetchedSplit, Given
 from uqbench.sources.source import Network
 from uqbench.store.files import digest
 from uqbench.training.devices import scoring_device
+from uqbench.training.inference import evaluating
 
 
 class Modules(Given):
@@ -28,13 +29,14 @@ class Modules(Given):
         super().__init__(*arguments)
         reader = self.prepared.readers[0]
         assert isinstance(reader, ModuleReader)
-        self._passes, self._shape = reader.passes, reader.native_shape()
+        self._reader, self._passes, self._shape = reader, reader.passes, reader.native_shape()
         modules = self._passes.modules
         self.names = [x.name + f" {seed}" * bool(modules[1:]) for seed, x in enumerate(modules)]
         if not all(anatomy.linear for anatomy in self._passes.anatomies):
             self.lacks["last_layer"] = (
                 "It needs a linear last layer, and the logits do not come straight from one."
             )
+        self.normalised = any(anatomy.normalised for anatomy in self._passes.anatomies)
         if not reader.holds_floats:
             self.lacks["inputs"] = "It moves each input a little, which takes one tensor of floats."
 
@@ -86,4 +88,14 @@ class Modules(Given):
 
     def for_detector(self) -> tuple[GivenClassifier, GivenModule]:
         module, anatomy = self._passes.modules[0], self._passes.anatomies[0]
-        return GivenClassifier(weights=module.weights, anatomy=anatomy, shape=self.shape), module
+        with evaluating():
+            witness = module.witness(anatomy, self._reader.data.first)
+        about = GivenClassifier(
+            weights=module.weights,
+            anatomy=anatomy,
+            shape=self.shape,
+            witness=witness,
+            scales=self._reader.scales.found(),
+            length=max(self._reader.lengths) if self._reader.padding_counts else None,
+        )
+        return about, module

@@ -23,6 +23,9 @@ class InvalidPrediction(ValueError):
 @contextmanager
 def evaluating(*models: nn.Module) -> Iterator[None]:
     with torch.no_grad(), precision(training=False), ExitStack() as stack:
+        # A caller's autocast would round the methods' own arithmetic too.
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(device, enabled=False))
         for model in models:
             stack.enter_context(fast_path(model.eval()))
         yield

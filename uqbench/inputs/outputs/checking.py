@@ -1,6 +1,7 @@
 """A classifier's outputs as plain arrays: checking them, and laying them side by side."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -14,6 +15,8 @@ _FEWEST_TO_JUDGE = 20  # single logits, before all from 0 to 1 is no longer chan
 
 Head = tuple[np.ndarray, np.ndarray]
 """The last layer's weight (classes, width) and bias (classes,)."""
+Form = Literal["logits", "probabilities", "log-probabilities", "values from 0 to 1"]
+NORMALISED = ("probabilities", "log-probabilities")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +26,22 @@ class OutputsLayout:
     width: int
     classes: int
     head: Head | None
-    probabilities: bool = False
-    """Whether the logits are the logarithms of what was given."""
+    form: Form = "logits"
+    """What was given. Of probabilities, the logarithms stand for the logits."""
+    certain: bool = True
+    """Not so if there are so few rows that logits might have that form by chance."""
+
+    def require_like(self, name: str, other: "OutputsLayout", other_name: str) -> None:
+        """Probabilities and their logarithms say the same, and anything else tells sets apart."""
+        forms = {self.form, other.form}
+        by_chance = forms == {"logits", "log-probabilities"} and not (
+            self.certain and other.certain
+        )
+        if len(forms) > 1 and not forms <= {*NORMALISED} and not by_chance:
+            raise BadInput(
+                f"{name} holds {self.form}, but {other_name} holds {other.form}, which alone would "
+                "tell them apart. Give every set's logits, from before any softmax or sigmoid."
+            )
 
 
 def checked_outputs(
@@ -35,15 +52,17 @@ def checked_outputs(
     where: str,
     *,
     finite: bool = True,
-    probabilities: bool | None = None,
+    never_by_chance: bool = False,
 ) -> tuple[np.ndarray, OutputsLayout, list[str]]:
     """float32 inputs (N, width + classes), their layout, and notes for the user.
 
     One logit z stands for the two logits 0 and z. Without logits, the head gives them. Turn
     `finite` off to keep rows with a NaN or an infinity, for a caller that names them itself.
-    Whether the logits are `probabilities` is judged from their values, unless the caller knows.
+    Their form is judged from their values. With `never_by_chance`, a doubt makes them logits.
     """
     notes: list[str] = []
+    form: Form = "logits"
+    certain = True
     if head_weight is None and head_bias is not None:
         raise BadInput(f"{where} has `head_bias` but no `head_weight`.")
     if features is not None:
@@ -63,10 +82,11 @@ def checked_outputs(
     else:
         if head_weight is not None:
             notes.append(f"{where}: the head goes unused without `features`.")
-        probabilities = (
-            _are_probabilities(logits, where, notes) if probabilities is None else probabilities
-        )
-        if probabilities:
+        form, certain = _form_of(logits, where)
+        form = "logits" if never_by_chance and not certain else form
+        if form in NORMALISED:
+            notes.append(f"{where} holds {form}, so methods that need raw logits are skipped.")
+        if form == "probabilities":
             logits = by_chunks(lambda x: np.log(np.maximum(x, np.finfo(np.float32).tiny)), logits)
     if logits.shape[1] == 1:
         logits = np.pad(logits, ((0, 0), (1, 0)))
@@ -75,11 +95,18 @@ def checked_outputs(
     if finite and not (valid := finite_rows(inputs)).all():
         raise BadInput(f"{where} has a NaN or an infinity in row {np.argmin(valid)}.")
     classes = logits.shape[1]
-    return (
-        inputs,
-        OutputsLayout(inputs.shape[1] - classes, classes, head, bool(probabilities)),
-        notes,
-    )
+    return inputs, OutputsLayout(inputs.shape[1] - classes, classes, head, form, certain), notes
+
+
+def require_head(head: Head, inputs: np.ndarray, where: str, whose: str) -> None:
+    """Of outputs that came without one, as `checked_outputs` laid them out."""
+    sample, width = _only_finite(_spaced(inputs)), head[0].shape[1]
+    gap = np.abs(_through(head, sample[:, :width]) - sample[:, width:]).max() if len(sample) else 0
+    if gap > TOLERANCE * np.abs(sample[:, width:]).max(initial=0):
+        raise BadInput(
+            f"The head of {whose} does not give the logits of {where}: they are up to {gap:.3g} "
+            "apart. Give every set's features and logits from the same classifier."
+        )
 
 
 def _matrix(values: np.ndarray, name: str, where: str) -> np.ndarray:
@@ -136,10 +163,11 @@ def _fitting_head(
     return np.ascontiguousarray(fitting[np.argmin(gaps)]), bias
 
 
-def _are_probabilities(logits: np.ndarray, where: str, notes: list[str]) -> bool:
+def _form_of(logits: np.ndarray, where: str) -> tuple[Form, bool]:
+    """With whether it is certain."""
     sample = _only_finite(_spaced(logits)).astype(np.float64)
     if not len(sample):
-        return False
+        return "logits", False
     in_range = sample.min() >= 0 and sample.max() <= 1
     if logits.shape[1] == 1:
         if in_range and len(sample) >= _FEWEST_TO_JUDGE:
@@ -147,16 +175,18 @@ def _are_probabilities(logits: np.ndarray, where: str, notes: list[str]) -> bool
                 f"The logits of {where} all lie from 0 to 1, so they seem to be probabilities. "
                 "Pass the values from before the sigmoid, or both columns: 1 - p and p."
             )
-        return False
-    lost = (
-        "A softmax discards the logits' level, so rules that use it, such as energy, mean little."
-    )
-    if in_range and np.allclose(sample.sum(axis=1), 1, atol=TOLERANCE):
-        notes.append(f"{where} holds probabilities, so their logarithms are the logits. {lost}")
-        return True
-    if np.allclose(np.logaddexp.reduce(sample, axis=1), 0, atol=TOLERANCE):
-        notes.append(f"{where} holds log-probabilities. {lost}")
-    return False
+        return "logits", True
+    gaps: dict[Form, float] = {
+        "probabilities": np.abs(sample.sum(axis=1) - 1).max() if in_range else np.inf,
+        "log-probabilities": np.abs(np.logaddexp.reduce(sample, axis=1)).max(),
+    }
+    varied = len(sample) > 2 and np.ptp(sample, axis=0).max() > 10 * TOLERANCE
+    for form, gap in gaps.items():
+        if gap <= TOLERANCE:
+            return form, bool(varied or (gap < 1e-5 and sample.size > 2))
+    squashed = in_range and sample.min() < 0.05 and sample.max() > 0.95
+    many = len(np.unique(sample, axis=0)) >= _FEWEST_TO_JUDGE if squashed else False
+    return "values from 0 to 1" if many else "logits", True
 
 
 def _spaced(rows: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from uqbench.inputs.archives import Archive
 from uqbench.inputs.objects import ObjectReader
-from uqbench.inputs.outputs.checking import OutputsLayout, checked_outputs
+from uqbench.inputs.outputs.checking import OutputsLayout, checked_outputs, require_head
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.rows.arrays import RowArrays
 from uqbench.inputs.subset import Subset
@@ -26,19 +26,33 @@ class OutputsReader(Reader):
     def contents(self) -> str:
         return f"{self.layout.width} features and {self.layout.classes} logits"
 
+    def require_like(self, other: Reader) -> None:
+        super().require_like(other)
+        assert isinstance(other, OutputsReader)
+        self.layout.require_like(self.called, other.layout, other.called)
+
+    @property
+    def called(self) -> str:
+        return getattr(self, "title", self.name)
+
     def points(self, subset: Subset) -> None:
         return None
 
 
 class OutputArrays(OutputsReader, RowArrays):
-    pass
+    def require_like(self, other: Reader) -> None:
+        super().require_like(other)
+        assert isinstance(other, OutputsReader)
+        if other is not self and (head := other.layout.head):
+            for inputs in self.arrays.values():
+                require_head(head, inputs, self.name, other.name)
 
 
 def open_outputs(kind: type, reading: Reading, archive: Archive) -> OutputArrays | None:
     head = [archive.key("", [name]) for name in ("head_weight", "head_bias")]
     if not (head[0] or archive.splits_with(_LOGITS, required=False)):
         return None
-    path, arrays, layouts, notes = archive.path, {}, [], []
+    path, arrays, layouts, notes, names = archive.path, {}, [], [], []
     for split in archive.splits_with((*_LOGITS, *_FEATURES)):
         keys = archive.key(split, _FEATURES), archive.key(split, _LOGITS), *head
         features, logits, weight, bias = map(archive.get, keys)
@@ -47,12 +61,14 @@ def open_outputs(kind: type, reading: Reading, archive: Archive) -> OutputArrays
             features, logits, weight, bias, name, finite=False
         )
         layouts.append(own)
+        names.append(name)
         notes += said
         if (own.width, own.classes) != (layouts[0].width, layouts[0].classes):
             raise BadInput(
                 f"The splits of {path} differ: one has {layouts[0].width} features and "
                 f"{layouts[0].classes} logits, but {split} has {own.width} and {own.classes}."
             )
+        own.require_like(name, layouts[0], names[0])
     reader = OutputArrays(kind, reading, archive, arrays, notes, layouts[0].classes)
     reader.layout = layouts[0]
     return reader
@@ -79,7 +95,7 @@ def as_array(values: Any) -> np.ndarray | None:
 
 
 def laid_out(
-    given: Outputs, head: Any, name: str, probabilities: bool | None = None
+    given: Outputs, head: Any, name: str, never_by_chance: bool = False
 ) -> tuple[np.ndarray, OutputsLayout, list[str]]:
     """`head` is a layer, a pair of its weight and bias, or None."""
     if isinstance(head, nn.Module):
@@ -91,4 +107,4 @@ def laid_out(
     features, logits, weight, bias = map(
         as_array, (given.features, given.logits, *(head or (None, None)))
     )
-    return checked_outputs(features, logits, weight, bias, name, probabilities=probabilities)
+    return checked_outputs(features, logits, weight, bias, name, never_by_chance=never_by_chance)

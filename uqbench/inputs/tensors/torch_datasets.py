@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,15 @@ from torch import Tensor
 from torch.utils import data
 from torch.utils._pytree import tree_leaves, tree_map
 
+from uqbench.inputs.tensors.collating import Uneven, collate
 from uqbench.interface.split import inference_batch_size
-from uqbench.messages.errors import BadInput
+from uqbench.messages.errors import BadInput, Unmet
 
 LABEL_KEYS = ("labels", "label", "targets", "target", "y")
+MASK = "attention_mask"
+_FIRST = 4  # inputs, on which a model is tried
 OTHER_BATCH = 32  # where the inputs' size is not known, as for text
-_OVER_EVERYTHING = (data.RandomSampler, data.WeightedRandomSampler, data.DistributedSampler)
+_OVER_EVERYTHING = (data.RandomSampler, data.DistributedSampler)
 
 
 def count_of(batch: Any) -> int:
@@ -43,6 +47,19 @@ class _Rows(data.Dataset):
         return tree_map(lambda leaf: torch.as_tensor(leaf[rows]), self.whole)
 
 
+class _Stream(data.IterableDataset):
+    """One whose first items can be looked at, even if it can be read only once."""
+
+    def __init__(self, stream: data.IterableDataset) -> None:
+        self.stream, items = stream, iter(stream)
+        self.first = list(islice(items, _FIRST))
+        self._begun: Iterator[Any] | None = chain(self.first, items)
+
+    def __iter__(self) -> Iterator[Any]:
+        begun, self._begun = self._begun, None
+        return begun or iter(self.stream)
+
+
 class TorchData:
     """Every input once, in the data set's order, however a loader would shuffle or drop them."""
 
@@ -52,16 +69,19 @@ class TorchData:
         name: str,
         select: Callable[[Any], Any],
         device: torch.device | None = None,
+        padding_token: int = 0,
     ) -> None:
         """`select` picks what the model takes out of a batch's inputs."""
         self.name, self.select, self.workers = name, select, 0
-        self.device = device
-        self.collate: Any = data.default_collate
+        self.device, self.padding_token = device, padding_token
+        self.collate: Any = collate
+        self.start_worker: Any = None
         self.size: int | None = None
         self.indices: Sequence[int] | None = None
         self.batched = False
         if isinstance(given, data.DataLoader):
-            self.collate, self.workers = given.collate_fn, given.num_workers
+            self.workers, self.start_worker = given.num_workers, given.worker_init_fn
+            self.collate = collate if given.collate_fn is data.default_collate else given.collate_fn
             self.size, self.batched = given.batch_size, given.batch_sampler is None
             self.indices, given = _chosen_by(given, name), given.dataset
         elif (whole := _as_tensors(given)) is not None:
@@ -75,6 +95,17 @@ class TorchData:
             )
         if self.indices is None and not self._iterable:
             self.indices = range(len(given))
+        if self._iterable:
+            self._open_stream()
+
+    def _open_stream(self) -> None:
+        """Several workers would each give all of a stream that does not divide itself."""
+        try:
+            self.dataset, self.workers = _Stream(self.dataset), 0
+        except (AttributeError, AssertionError):
+            if not self.workers:
+                raise
+            self.workers = 1  # for one that cannot do without `get_worker_info()`
 
     @property
     def _iterable(self) -> bool:
@@ -88,8 +119,13 @@ class TorchData:
     @cached_property
     def first(self) -> Any:
         """The first few inputs."""
-        for inputs, _ in self._batches(self.indices and self.indices[:4], 4, 0):
-            return inputs
+        if isinstance(self.dataset, _Stream):
+            batches = self._batches(self.dataset.first, None, _FIRST, 0)
+        else:
+            indices, workers = self.indices and self.indices[:_FIRST], self.workers * self._iterable
+            batches = self._batches(self.dataset, indices, _FIRST, workers)
+        for inputs, _ in batches:
+            return rows_of(inputs, slice(_FIRST))
         raise BadInput(f"{self.name} is empty.")
 
     @property
@@ -100,28 +136,34 @@ class TorchData:
         """Inputs, and their labels if they have any."""
         shape = self.shape
         size = self.size or (inference_batch_size(shape, self.device) if shape[1:] else OTHER_BATCH)
-        if len(shape) == 3 and self.collate is data.default_collate:
+        if len(shape) == 3 and self.collate is collate:
             size = min(size, inference_batch_size(shape, self.device))
-        return self._batches(self.indices, size, self.workers)
+        return self._batches(self.dataset, self.indices, size, self.workers)
 
     def take(self, rows: list[int]) -> Any:
         if self.indices is None or self.batched:
-            return self._everything[rows]
-        return next(self._batches([self.indices[row] for row in rows], len(rows), 0))[0]
+            return tree_map(lambda leaf: leaf[rows], self._everything)
+        indices = [self.indices[row] for row in rows]
+        return next(self._batches(self.dataset, indices, len(rows), 0))[0]
 
     @cached_property
-    def _everything(self) -> Tensor:
-        return torch.cat([inputs for inputs, _ in self.batches()])
+    def _everything(self) -> Any:
+        if not (batches := [inputs for inputs, _ in self.batches()]):
+            raise Unmet(f"It reads {self.name} again, which is a stream that has run out.")
+        if len({tuple(leaf.shape[1:] for leaf in tree_leaves(each)) for each in batches}) > 1:
+            raise Unmet(f"It reads {self.name} in other batches, so its inputs need one length.")
+        return tree_map(lambda *leaves: torch.cat(leaves), *batches)
 
     def _batches(
-        self, indices: Sequence[int] | None, size: int, workers: int
+        self, dataset: Any, indices: Sequence[int] | None, size: int, workers: int
     ) -> Iterator[tuple[Any, Tensor | None]]:
         loader = data.DataLoader(
-            self.dataset,
+            dataset,
             None if self.batched else size,
             sampler=indices,
             num_workers=workers,
             collate_fn=self.collate,
+            worker_init_fn=self.start_worker,
             generator=torch.Generator(),  # or it would draw from the caller's
         )
         try:
@@ -129,10 +171,13 @@ class TorchData:
         except (TypeError, RuntimeError) as error:
             if "default_collate" not in str(error) and "equal size" not in str(error):
                 raise
-            raise BadInput(
-                f"The inputs of {self.name} cannot be batched: {str(error).splitlines()[-1]}. Give "
-                "the data set the model's transform, or pass a DataLoader with a `collate_fn`."
-            ) from error
+            raise self._cannot_batch(str(error).splitlines()[-1]) from error
+
+    def _cannot_batch(self, cause: str) -> BadInput:
+        return BadInput(
+            f"The inputs of {self.name} cannot be batched: {cause}. Give the data set the model's "
+            "transform, or pass a DataLoader with a `collate_fn`."
+        )
 
     def _parts(self, batch: Any) -> tuple[Any, Tensor | None]:
         labels = None
@@ -146,12 +191,29 @@ class TorchData:
         if isinstance(batch, Mapping):
             if labels is None:
                 labels = next((batch[key] for key in LABEL_KEYS if key in batch), None)
-            tensors = {key: value for key, value in batch.items() if isinstance(value, Tensor)}
+            tensors = {x: y for x, y in batch.items() if isinstance(y, Tensor | Uneven)}
             batch = {key: value for key, value in tensors.items() if key not in LABEL_KEYS}
         leaves = tree_leaves(batch)
-        if not leaves or not all(isinstance(leaf, Tensor) for leaf in leaves):
-            raise BadInput(f"The inputs of {self.name} must be tensors, or dictionaries of them.")
-        return self.select(batch), labels if isinstance(labels, Tensor) else None
+        if not leaves or not all(isinstance(leaf, Tensor | Uneven) for leaf in leaves):
+            raise BadInput(
+                f"The inputs of {self.name} must be tensors, or dictionaries of them. Give the "
+                "data set the model's transform or tokenizer."
+            )
+        return self._evened(self.select(batch)), labels if isinstance(labels, Tensor) else None
+
+    def _evened(self, inputs: Any) -> Any:
+        """Sequences of tokens are padded, if a mask tells the model so."""
+        if not any(isinstance(leaf, Uneven) for leaf in tree_leaves(inputs)):
+            return inputs
+        if isinstance(inputs, dict) and MASK in inputs:
+            fill = {"input_ids": self.padding_token}
+            padded = {
+                key: part.padded(fill.get(key, 0)) if isinstance(part, Uneven) else part
+                for key, part in inputs.items()
+            }
+            if all(part is not None for part in padded.values()):
+                return padded
+        raise self._cannot_batch("they differ in size")
 
 
 def _chosen_by(loader: data.DataLoader, name: str) -> Sequence[int] | None:
@@ -160,6 +222,8 @@ def _chosen_by(loader: data.DataLoader, name: str) -> Sequence[int] | None:
         return None
     batches = loader.batch_sampler
     sampler: Any = loader.sampler if batches is None else getattr(batches, "sampler", batches)
+    if isinstance(sampler, data.WeightedRandomSampler):
+        return sampler.weights.nonzero()[:, 0].tolist()
     if isinstance(sampler, _OVER_EVERYTHING):
         return range(len(sampler.data_source)) if isinstance(sampler, data.RandomSampler) else None
     drawn = np.concatenate([[], *map(np.ravel, sampler)]).astype(int)
