@@ -183,6 +183,22 @@ def test_rows_of_features_may_have_any_scale_but_not_any_width(compare, trained,
             compare(model, ood={"other": other}, **sets)
 
 
+class Flipping(data.TensorDataset):
+    def transform(self, image):
+        return image.flip(2) if torch.rand(()) < 0.5 else image
+
+    def __getitem__(self, row):
+        return self.transform(self.tensors[0][row]), self.tensors[1][row]
+
+
+def test_only_the_training_images_may_be_augmented(compare, trained, digits):
+    torch.manual_seed(0)
+    assert (scores(compare(train=Flipping(*digits.train))) == scores(compare())).all()
+    validation = data.Subset(Flipping(*digits.validation), range(100))
+    with pytest.raises(BadInput, match=r"validation change each time.*without augmentation"):
+        uqbench.fit("energy", trained(), validation=validation)
+
+
 @pytest.fixture(scope="module")
 def logits(trained, digits):
     with torch.no_grad():

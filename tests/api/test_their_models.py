@@ -191,7 +191,7 @@ class AlwaysOn(nn.Dropout):
     ("layer", "message"),
     [
         (nn.BatchNorm1d(16, track_running_stats=False), "BatchNorm in 'hidden.2' uses no running"),
-        (Apply(lambda x: x - x.mean(dim=0)), "other inputs in its batch"),
+        (Apply(lambda x: x - x.mean(dim=0)), "others in its batch"),
         (nn.GRU(16, 16), "batch_first"),
         (Apply(lambda x: functional.dropout(x, 0.1)), r"Dropout.*training=self\.training"),
         (AlwaysOn(), "leaves 'hidden.2' in training mode"),

@@ -101,9 +101,8 @@ class ModuleFeed(Feed):
     def _checked(self, batch: Any) -> Any:
         about, module, scales = self._about, self._module, Scales()
         # Each form is tried once, since a detector is asked about the same one again and again.
-        if (
-            form := str(tree_map(lambda x: (x.dtype, x.is_floating_point() and x.shape[1:]), batch))
-        ) not in self._tried:
+        form = str(tree_map(lambda x: (x.dtype, x.shape[1:] == about.shape), batch))
+        if form not in self._tried:
             with evaluating(), module.taking(batch, "the batch"):
                 call(module.whole, module.fed(at_least_two(rows_of(batch, slice(2)))))
             self._tried.add(form)

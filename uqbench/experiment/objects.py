@@ -54,6 +54,11 @@ class Objects:
             reader = OutputObjects(ClassifierOutputs, given, self.head, title)
         else:
             reader = ModuleReader(self._passes, given, title, self.fits or split != "train")
+            if split in ("validation", "test") and reader.data.augmented:
+                raise BadInput(
+                    f"The images of {title} change each time that they are read, so no figure or "
+                    "threshold would hold for plain ones. Give it a transform without augmentation."
+                )
         reader.name, reader.splits = name, (split if split in ID_SPLITS else "test",)
         if labelled:
             self._name_classes(reader, given)
@@ -96,7 +101,10 @@ class Objects:
         spelt = speller(order)
         reader.own_classes = [[renamed.get(spelt(x), x) for x in each or usual] for each in parts]
         if part_of is not None and isinstance(reader, ModuleReader):
-            reader.part_of = part_of[np.asarray(reader.data.indices)]
+            rows = reader.data.indices
+            if rows is None or reader.data.batched or len(part_of) != len(reader.data.dataset):
+                raise BadInput(f"{title} joins data sets whose classes differ. Give them the same.")
+            reader.part_of = part_of[np.asarray(rows)]
 
     def _order(self, listed: list[list[str]], logits: int) -> list[str] | None:
         """The data's names in the order of the logits, if anything tells that order."""

@@ -59,10 +59,6 @@ class ObjectReader(Reader):
         if labels.dtype.kind == "f" and (labels == labels.round()).all():
             labels = labels.astype(np.int64)
         part_of = np.zeros(labels.size, int) if self.part_of is None else self.part_of
-        if len(part_of) != labels.size:
-            raise BadInput(
-                f"{title} joins data sets whose classes differ. Give them the same ones."
-            )
         numbered = np.empty(labels.size, np.int64)
         for part in np.unique(part_of):
             own = checked_labels(labels.ravel()[part_of == part], len(parts[part]), title)

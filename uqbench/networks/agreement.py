@@ -71,10 +71,12 @@ def require_own_batch(module: nn.Module, anatomy: Anatomy, inputs: Any, returned
     """The last input is tried, since a recurrent layer over the batch leaves the first alone."""
     alone = returned_by(module, anatomy, rows_of(inputs, slice(-1, None)))
     kinds = " ".join(type(layer).__module__ for layer in module.modules())
-    tolerance = _QUANTISED if "quantized" in kinds or "bitsandbytes" in kinds else TOLERANCE
+    quantised = "quantized" in kinds or "bitsandbytes" in kinds
     if alone.shape[1] != returned.shape[1]:
         raise BadInput(f"The model does not return a row of logits for each input. {AS_A_LIST}")
-    if agree(torch.cat([returned[:-1], alone]), returned, anatomy, tolerance):
+    if agree(
+        torch.cat([returned[:-1], alone]), returned, anatomy, _QUANTISED if quantised else TOLERANCE
+    ):
         return
     norms = [
         name
@@ -82,15 +84,22 @@ def require_own_batch(module: nn.Module, anatomy: Anatomy, inputs: Any, returned
         if isinstance(layer, nn.modules.batchnorm._BatchNorm)
         and (layer.training or layer.running_mean is None)
     ]
-    raise BadInput(
-        "An input's logits depend on the other inputs in its batch, and so would its score. "
-        + (
+    cause = (
+        "Look for a statistic or a softmax over dimension 0, or for a recurrent or attention layer "
+        "that lacks batch_first=True."
+    )
+    if norms:
+        cause = (
             f"The BatchNorm in {some(norms, 3)} uses no running statistics in eval mode. Set "
             "track_running_stats=True, and fill them by a pass over the training data."
-            if norms
-            else "Look for a statistic or a softmax over dimension 0, or for a recurrent or "
-            "attention layer that lacks batch_first=True."
         )
+    elif quantised:
+        cause = (
+            "Dynamic quantisation takes its scale from the batch. Pass the model from before it, "
+            "or uqbench.Outputs that were computed one input at a time."
+        )
+    raise BadInput(
+        f"An input's logits depend on the others in its batch, and so would its score. {cause}"
     )
 
 

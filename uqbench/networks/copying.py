@@ -47,6 +47,9 @@ def copied(module: nn.Module) -> nn.Module:
                     if isinstance(value, FunctionType | MethodType | partial):
                         originals.append(value)
                         held[key] = _rebound(value, copies)
+    # A compiled part would be compiled again for each copy, hook and size of batch.
+    for layer in (each for each in whole.modules() if "_orig_mod" in each._modules):
+        vars(layer)["forward"] = layer.get_submodule("_orig_mod").__call__
     return whole
 
 

@@ -170,9 +170,10 @@ def _as_images(part: Tensor) -> Tensor | None:
     """(batch, channels, pixels), from images with their channels first, last or left out."""
     if part.ndim == 3 and part.shape[1] == part.shape[2] >= 8 and part.is_floating_point():
         part = part[:, None]
-    if part.ndim != 4 or not {part.shape[1], part.shape[3]} & {*_CHANNELS}:
+    if part.is_complex() or part.ndim != 4 or not {part.shape[1], part.shape[3]} & {*_CHANNELS}:
         return None
     images = part if part.shape[1] in _CHANNELS else part.movedim(3, 1)
+    images = images if images.is_floating_point() else images.float()
     return images.flatten(2) if min(images.shape[2:]) > 1 else None
 
 

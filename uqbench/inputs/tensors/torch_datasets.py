@@ -132,6 +132,14 @@ class TorchData:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.first.shape[1:]) if isinstance(self.first, Tensor) else ()
 
+    @property
+    def augmented(self) -> bool:
+        """Whether it has a transform, and its first images change from one reading to the next."""
+        if not (self.count and len(self.shape) == 3 and _has_transform(self.dataset)):
+            return False
+        one, other = (self.take([*range(min(self.count, 16))]).float() for _ in range(2))
+        return bool((one - other).abs().max() > one.std() / 10)
+
     def batches(self) -> Iterator[tuple[Any, Tensor | None]]:
         """Inputs, and their labels if they have any."""
         shape = self.shape
@@ -214,6 +222,12 @@ class TorchData:
             if all(part is not None for part in padded.values()):
                 return padded
         raise self._cannot_batch("they differ in size")
+
+
+def _has_transform(dataset: Any) -> bool:
+    inner = [*getattr(dataset, "datasets", []), getattr(dataset, "dataset", None)]
+    own = any(getattr(dataset, name, None) is not None for name in ("transform", "transforms"))
+    return own or any(_has_transform(each) for each in inner if each is not None)
 
 
 def _chosen_by(loader: data.DataLoader, name: str) -> Sequence[int] | None:
