@@ -216,9 +216,11 @@ def test_a_head_that_holds_only_on_the_first_inputs_is_refused(compare, trained,
 
 
 def test_a_stream_that_shuffles_cannot_be_read_twice(compare, trained, digits):
+    random = np.random.default_rng(0)
+
     class Shuffled(data.IterableDataset):
         def __iter__(self):
-            return ((digits.test[0][at], digits.test[1][at]) for at in np.random.permutation(150))
+            return ((digits.test[0][at], digits.test[1][at]) for at in random.permutation(150))
 
     run = compare(trained(), ["softmax", "odin"], test=Shuffled())
     assert "other inputs" in skipped(run)["odin"]

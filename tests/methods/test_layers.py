@@ -126,7 +126,7 @@ def test_a_layer_that_is_missing_or_runs_twice_is_named(given):
 
 
 def test_arrays_have_no_layers_and_the_run_says_so():
-    outputs = uqbench.Outputs(torch.randn(9, 3), torch.eye(3).repeat(3, 1), torch.arange(9) % 3)
+    outputs = uqbench.Outputs(torch.randn(9, 3), 3 * torch.eye(3).repeat(3, 1), torch.arange(9) % 3)
     other = uqbench.Outputs(torch.randn(9, 3), torch.randn(9, 3))
     run = uqbench.compare(train=outputs, test=outputs, ood={"x": other}, methods=["energy", "gram"])
     (problem,) = (each for each in run.record.problems if each.kind == "skipped")

@@ -28,7 +28,7 @@ def first_channels(architecture: Architecture, checkpoint: Checkpoint | None) ->
     return None
 
 
-class Loaded(NamedTuple):
+class OwnClassifier(NamedTuple):
     whole: nn.Module
     """The classifier as its makers wrote it, in eval mode."""
     anatomy: Anatomy
@@ -36,7 +36,7 @@ class Loaded(NamedTuple):
     """Which of the file's weights it took."""
 
 
-def loaded(architecture: Architecture, checkpoint: Checkpoint) -> Loaded:
+def loaded(architecture: Architecture, checkpoint: Checkpoint) -> OwnClassifier:
     name, shape, classes = architecture.name, architecture.shape, architecture.classes
     whole = architecture.whole(classes)
     last = checkpoint.tensor(f"{examined(whole, shape, name).head}.weight")
@@ -52,7 +52,7 @@ def loaded(architecture: Architecture, checkpoint: Checkpoint) -> Loaded:
         raise BadInput(
             f"{name} gives {anatomy.outputs} logits, but the data has {classes} classes."
         )
-    return Loaded(whole, anatomy, description)
+    return OwnClassifier(whole, anatomy, description)
 
 
 @torch.no_grad()
