@@ -14,8 +14,7 @@ class Energy(PostHoc):
 
     name = "energy"
     paper = "Liu et al. 2020, arXiv:2010.03759"
-    needs = ("logits",)
-    needs_raw_logits = True
+    needs = ("logits", "raw_logits")
 
     temperature: PositiveFloat = 1.0
     """The temperature T that divides the logits."""

@@ -10,8 +10,7 @@ class MaxLogit(PostHoc):
 
     name = "max-logit"
     paper = "Hendrycks et al. 2022, arXiv:1911.11132"
-    needs = ("logits",)
-    needs_raw_logits = True
+    needs = ("logits", "raw_logits")
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
         return -outputs.logits.amax(dim=1)

@@ -22,8 +22,7 @@ class NNGuide(PostHoc):
 
     name = "nnguide"
     paper = "Park et al. 2023, arXiv:2309.14888"
-    needs = ("logits",)
-    needs_raw_logits = True
+    needs = ("logits", "raw_logits")
 
     neighbours: PositiveInt = 10
     """The number of neighbours, k. The authors take 10, and OpenOOD 100."""

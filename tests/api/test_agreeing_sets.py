@@ -382,3 +382,11 @@ def test_a_model_that_sees_its_padding_needs_one_length():
     detector = uqbench.fit("energy", model, validation=sets["test"])
     with pytest.raises(BadInput, match="Pad the batch to 24 tokens"):
         detector.predict(sets["ood"]["a"][0])
+
+
+@pytest.mark.parametrize("how", ["mask", "left", "zeros"])
+def test_a_sentence_leaks_whatever_its_padding(how):
+    model, sets = text_sets(how)
+    validation = sentences(how, 32, 0), sets["train"][1]
+    with pytest.raises(BadInput, match="120 of 120 inputs in the validation split are identical"):
+        uqbench.fit("energy", model, train=sets["train"], validation=validation)

@@ -7,7 +7,7 @@ once, through all the modules, and what they give is kept only as long as the ru
 import hashlib
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from uqbench.inputs.objects import ObjectReader
 from uqbench.inputs.reader import Reader
 from uqbench.inputs.subset import Subset
 from uqbench.inputs.tables import some
-from uqbench.inputs.tensors.kind import Tensors
+from uqbench.inputs.tensors.kind import Tensors, sketched
 from uqbench.inputs.tensors.scales import Scales, require_one_scale
 from uqbench.inputs.tensors.torch_datasets import TorchData, count_of, rows_of
 from uqbench.interface.dataset import Data
@@ -51,6 +51,15 @@ def _hashes(inputs: Any) -> bytes:
     rows = [leaf.detach().cpu().reshape(len(leaf), -1).contiguous() for leaf in tree_leaves(inputs)]
     joined = torch.cat([each.view(torch.uint8) for each in rows], dim=1).numpy()
     return b"".join(hashlib.sha256(row.data).digest() for row in joined)
+
+
+def _hashes_without_padding(inputs: Any, real: Tensor) -> bytes:
+    """By these, a sequence is the same in any batch. `real` is (batch, tokens)."""
+    leaves = [(x.cpu(), x.shape[:2] == real.shape) for x in tree_leaves(inputs)]
+    return b"".join(
+        _hashes([x[at, kept][None] if padded else x[at][None] for x, padded in leaves])
+        for at, kept in enumerate(real.cpu())
+    )
 
 
 class Passes:
@@ -144,6 +153,8 @@ class ModuleReader(ObjectReader):
         """Of its batches of sequences, with their padding."""
         self._padded: Any = None
         self._tried = False
+        self._sketches: list[np.ndarray] = []
+        self._unpadded = bytearray()
 
     @property
     def holds_floats(self) -> bool:
@@ -193,7 +204,11 @@ class ModuleReader(ObjectReader):
         stored, labels = self.passes.read(self.data, self._through, self._see)
         if self.unplaced and self._through and labels is not None and labels.ndim == 1:
             self._require_placed(self.passes.sets[stored.inputs_digest()][1][0], labels)
-        return stored, labels
+        even = len({each.shape[1] for each in self._sketches}) == 1
+        sketches = np.vstack(self._sketches) if even else None
+        hashes = np.frombuffer(self._unpadded, "u1").reshape(-1, 32) if self._unpadded else None
+        self._sketches = []
+        return replace(stored, hashes=hashes, sketches=sketches), labels
 
     def _see(self, inputs: Any) -> None:
         self.scales.add(inputs)
@@ -203,6 +218,9 @@ class ModuleReader(ObjectReader):
             self.lengths.add(real.shape[1])
             if self._padded is None and not real.all():
                 self._padded = inputs
+            self._unpadded += _hashes_without_padding(inputs, real)
+        else:
+            self._sketches.append(sketched(inputs))
 
     def _require_placed(self, passed: Passed, labels: np.ndarray) -> None:
         """After a missing folder every label is too low, so the last class is predicted beyond."""

@@ -138,8 +138,8 @@ class Benchmark(QUESTION_KEYS, Settings):
     checkpoint: Annotated[
         Annotated[Names, Field(min_length=1)] | None, Flag(NETWORK, names="file")
     ] = None
-    """The weights of a classifier that you trained, for the network in `backbone`. Each file is
-    one seed, and a pattern such as 's*/best.ckpt' gives several."""
+    """The weights of a classifier that you trained, for the network in `backbone`. Each file or
+    folder is one seed, and a pattern such as 's*/best.ckpt' gives several."""
     classes: Annotated[ClassNames | None, Flag(NETWORK, commas=True, may_hold_commas=True)] = None
     """The class names, in the order of the classifier's outputs."""
     size: Annotated[Annotated[int, Field(ge=1, le=MAX_SIZE)] | None, _INPUTS] = None

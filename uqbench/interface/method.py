@@ -16,7 +16,8 @@ from uqbench.interface.probabilities import entropy, log_probabilities
 from uqbench.interface.split import Split
 
 NEEDS = (
-    "training", "validation", "auxiliary", "classifier", "logits", "last_layer", "inputs", "layers",
+    "training", "validation", "auxiliary", "classifier", "logits", "raw_logits", "last_layer",
+    "inputs", "layers",
 )  # fmt: skip
 FittingSplit = Literal["train", "validation", "validation_ood"]
 

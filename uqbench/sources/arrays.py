@@ -15,7 +15,7 @@ from uqbench.interface.split import Split
 from uqbench.messages.errors import Unmet
 from uqbench.networks.given_modules import GivenClassifier
 from uqbench.networks.outputs_model import OutputsModel
-from uqbench.sources.given import FetchedSplit, Given
+from uqbench.sources.given import AFTER_SOFTMAX, FetchedSplit, Given
 from uqbench.sources.source import Network
 from uqbench.store.files import digest
 from uqbench.store.mapped import Pile
@@ -39,7 +39,9 @@ class Arrays(Given):
         self.layout, self.names = self.prepared.kind.layout, ["the classifier"]
         self._piles: dict[str, tuple[Pile, Pile]] = {}
         self.lacks["inputs"] = self.lacks["layers"] = NO_MODEL
-        self.normalised = self.layout.form in NORMALISED and self.layout.certain
+        self._normalised = self.layout.form in NORMALISED and self.layout.certain
+        if self._normalised:
+            self.lacks["raw_logits"] = AFTER_SOFTMAX
         if self.layout.head is None:
             self.lacks["last_layer"] = (
                 "It needs the last layer. Add `head_weight` and `head_bias` to the npz file, or "
@@ -63,7 +65,7 @@ class Arrays(Given):
                 features.append(rows[:, :width])
                 # Rounded probabilities miss a sum of 1 by a little, which is no signal.
                 given = rows[:, width:]
-                logits.append(log_probabilities(given).float() if self.normalised else given)
+                logits.append(log_probabilities(given).float() if self._normalised else given)
             self._piles[subset.digest] = features, logits
         features, logits = self._piles[subset.digest]
         return Outputs(features.whole(), logits.whole()), None

@@ -16,6 +16,10 @@ from uqbench.sources.source import Source
 from uqbench.statistics.chance import at_chance, better_order
 
 INSPECTED = 1000  # training inputs, where there is no validation split
+AFTER_SOFTMAX = (
+    "It reads the level of the logits, which a softmax has discarded. Give the logits from before "
+    "the softmax."
+)
 
 
 class FetchedSplit(Split):
@@ -39,8 +43,6 @@ class Given(Source):
     needs_inspection = True
     names: list[str]
     """What messages call each classifier. One classifier is one seed."""
-    normalised = False
-    """Whether its logits have been through a softmax."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -74,12 +76,6 @@ class Given(Source):
 
     def obstacle(self, label: str, configured: ConfiguredMethod) -> str | None:
         reason, networks = super().obstacle(label, configured), configured.networks(self.registry)
-        kinds = [self.registry.method(part.method) for part in configured.parts]
-        if self.normalised and any(getattr(kind, "needs_raw_logits", False) for kind in kinds):
-            return reason or (
-                "It reads the level of the logits, which a softmax has discarded. Give the logits "
-                "from before the softmax."
-            )
         if reason is None and networks > len(self.names):
             return f"It takes {networks} classifiers, and was given {len(self.names)}."
         return reason

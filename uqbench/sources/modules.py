@@ -13,7 +13,7 @@ from uqbench.interface.model import Outputs
 from uqbench.interface.split import Split
 from uqbench.messages.progress import say
 from uqbench.networks.given_modules import GivenClassifier, GivenModule
-from uqbench.sources.given import FetchedSplit, Given
+from uqbench.sources.given import AFTER_SOFTMAX, FetchedSplit, Given
 from uqbench.sources.source import Network
 from uqbench.store.files import digest
 from uqbench.training.devices import scoring_device
@@ -36,7 +36,8 @@ class Modules(Given):
             self.lacks["last_layer"] = (
                 "It needs a linear last layer, and the logits do not come straight from one."
             )
-        self.normalised = any(anatomy.normalised for anatomy in self._passes.anatomies)
+        if any(anatomy.normalised for anatomy in self._passes.anatomies):
+            self.lacks["raw_logits"] = AFTER_SOFTMAX
         if not reader.holds_floats:
             self.lacks["inputs"] = "It moves each input a little, which takes one tensor of floats."
 

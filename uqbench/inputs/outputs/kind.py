@@ -2,11 +2,15 @@
 
 from typing import Any, Self
 
+import numpy as np
+
 from uqbench.inputs.archives import Archive
 from uqbench.inputs.kind import InputKind, NetworkInputs
 from uqbench.inputs.outputs.checking import OutputsLayout
 from uqbench.inputs.outputs.readers import open_outputs
 from uqbench.inputs.reader import Reader, Reading
+from uqbench.inputs.rows.likeness import Table, has_few_possible_rows, near_rows
+from uqbench.inputs.subset import Subset
 
 
 class ClassifierOutputs(InputKind):
@@ -26,3 +30,13 @@ class ClassifierOutputs(InputKind):
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.layout.width,)
+
+    def near_pairs(self, subsets: list[Subset], classes: np.ndarray) -> np.ndarray:
+        return near_rows(self._table(subsets), classes)
+
+    def repeat_by_chance(self, subsets: list[Subset], copies: np.ndarray) -> bool:
+        return has_few_possible_rows(self._table(subsets), copies)
+
+    def _table(self, subsets: list[Subset]) -> Table:
+        """The features, or else the logits."""
+        return Table.of(subsets, slice(self.layout.width or None))

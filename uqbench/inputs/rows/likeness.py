@@ -1,10 +1,11 @@
 """When two rows are nearly the same, and when equal rows are only chance."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from uqbench.inputs.neighbours import near_pairs
 from uqbench.inputs.subset import Subset, read_rows
@@ -43,8 +44,16 @@ class Table(NamedTuple):
         return np.vstack(taken).astype(float), slice(0, None, step)
 
 
-def projection(width: int) -> np.ndarray:
-    return np.random.RandomState(0).standard_normal((width, WIDEST))
+def projected(rows: np.ndarray) -> np.ndarray:
+    """Each column is added to one of `WIDEST`, with a random sign. That needs no large matrix."""
+    return rows @ _projection(rows.shape[1]) if rows.shape[1] > WIDEST else rows
+
+
+@lru_cache(4)
+def _projection(width: int) -> csr_array:
+    random = np.random.RandomState(0)
+    places = np.arange(width), random.permutation(width) % WIDEST
+    return csr_array((random.choice([-1.0, 1.0], width), places))
 
 
 def near_rows(table: Table, classes: np.ndarray) -> np.ndarray:
@@ -52,10 +61,9 @@ def near_rows(table: Table, classes: np.ndarray) -> np.ndarray:
     sample = table.sample()[0]
     mean, deviation = sample.mean(axis=0), sample.std(axis=0)
     deviation[deviation <= 1e-7 * np.abs(mean)] = 1
+    points = np.vstack([projected((x - mean) / deviation) for x in table.chunks()])
     if len(mean) > WIDEST:
-        matrix = projection(len(mean)) / deviation[:, None]
-        return near_pairs(np.vstack([(x - mean) @ matrix for x in table.chunks()]), classes)
-    points = np.vstack([(x - mean) / deviation for x in table.chunks()])
+        return near_pairs(points, classes)
 
     def shuffled() -> np.ndarray:
         """Where most cells are zeros or categories, rows that agree in those lie close anyway."""

@@ -158,23 +158,23 @@ class Scales:
 
     def add(self, inputs: Any) -> None:
         for path, part in tree_leaves_with_path(inputs):
-            if "mask" not in keystr(path) and (images := _as_images(part)) is not None:
-                self._pixels[keystr(path)].add(images.detach())
+            if "mask" not in keystr(path) and (images := as_images(part)) is not None:
+                self._pixels[keystr(path)].add(images.detach().flatten(2))
 
     def found(self, independent: bool = True) -> dict[str, Scale]:
         """Frames that one camera took in a row are not `independent`."""
         return {name: x.scale(independent) for name, x in self._pixels.items() if x.lows}
 
 
-def _as_images(part: Tensor) -> Tensor | None:
-    """(batch, channels, pixels), from images with their channels first, last or left out."""
+def as_images(part: Tensor) -> Tensor | None:
+    """(batch, channels, height, width), from images with their channels first, last or left out."""
     if part.ndim == 3 and part.shape[1] == part.shape[2] >= 8 and part.is_floating_point():
         part = part[:, None]
     if part.is_complex() or part.ndim != 4 or not {part.shape[1], part.shape[3]} & {*_CHANNELS}:
         return None
     images = part if part.shape[1] in _CHANNELS else part.movedim(3, 1)
     images = images if images.is_floating_point() else images.float()
-    return images.flatten(2) if min(images.shape[2:]) > 1 else None
+    return images if min(images.shape[2:]) > 1 else None
 
 
 def require_one_scale(
