@@ -329,7 +329,8 @@ def test_a_plugin_keeps_a_name_that_was_built_in_later(bench, write, monkeypatch
             name = "textures"
 
             def load(self, split):
-                return Data(np.arange(30 * 16).reshape(30, 4, 4).astype("u1"), np.arange(30) % 3)
+                pixels = np.random.default_rng(len(split)).integers(0, 256, (30, 4, 4), "u1")
+                return Data(pixels, np.arange(30) % 3)
     """
     made = []
 

@@ -119,16 +119,17 @@ def test_a_layer_that_is_missing_or_runs_twice_is_named(given):
         nn.Flatten(), nn.Linear(192, 4), relu, nn.Linear(4, 4), relu, nn.Linear(4, 2)
     )
     net[-1].bias.data -= net(inputs := given[1]["train"][0]).mean(dim=0).detach()
-    known = inputs, net(inputs).argmax(dim=1)
+    train, validation = ((x, net(x).argmax(dim=1)) for x in inputs.chunk(2))
     for layer, message in (("layer9", "No layer named 'layer9'"), ("2", "'2' runs 2 times")):
         with pytest.raises(BadInput, match=message):
-            uqbench.fit(Loudness(layers=layer), net, train=known, validation=known, keep=0.9)
+            uqbench.fit(Loudness(layers=layer), net, train=train, validation=validation)
 
 
 def test_arrays_have_no_layers_and_the_run_says_so():
-    outputs = uqbench.Outputs(torch.randn(9, 3), 3 * torch.eye(3).repeat(3, 1), torch.arange(9) % 3)
+    logits, labels = 3 * torch.eye(3).repeat(3, 1), torch.arange(9) % 3
+    train, test = (uqbench.Outputs(torch.randn(9, 3), logits, labels) for _ in range(2))
     other = uqbench.Outputs(torch.randn(9, 3), torch.randn(9, 3))
-    run = uqbench.compare(train=outputs, test=outputs, ood={"x": other}, methods=["energy", "gram"])
+    run = uqbench.compare(train=train, test=test, ood={"x": other}, methods=["energy", "gram"])
     (problem,) = (each for each in run.record.problems if each.kind == "skipped")
     assert problem.method == "gram" and "runs the network" in problem.reason
 

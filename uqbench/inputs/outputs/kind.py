@@ -9,7 +9,7 @@ from uqbench.inputs.kind import InputKind, NetworkInputs
 from uqbench.inputs.outputs.checking import OutputsLayout
 from uqbench.inputs.outputs.readers import open_outputs
 from uqbench.inputs.reader import Reader, Reading
-from uqbench.inputs.rows.likeness import Table, has_few_possible_rows, near_rows
+from uqbench.inputs.rows.likeness import StackedRows, has_few_possible_rows, near_rows
 from uqbench.inputs.subset import Subset
 
 
@@ -37,6 +37,6 @@ class ClassifierOutputs(InputKind):
     def repeat_by_chance(self, subsets: list[Subset], copies: np.ndarray) -> bool:
         return has_few_possible_rows(self._table(subsets), copies)
 
-    def _table(self, subsets: list[Subset]) -> Table:
+    def _table(self, subsets: list[Subset]) -> StackedRows:
         """The features, or else the logits."""
-        return Table.of(subsets, slice(self.layout.width or None))
+        return StackedRows.of(subsets, slice(self.layout.width or None))

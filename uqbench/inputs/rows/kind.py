@@ -11,7 +11,7 @@ from uqbench.inputs.archives import Archive, numeric
 from uqbench.inputs.kind import InputKind, NetworkInputs
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.rows.arrays import NOT_FINITE, RowArrays, as_float32
-from uqbench.inputs.rows.likeness import Table, has_few_possible_rows, near_rows
+from uqbench.inputs.rows.likeness import StackedRows, has_few_possible_rows, near_rows
 from uqbench.inputs.rows.sheets import FeatureTable
 from uqbench.inputs.sheets import CsvFile
 from uqbench.inputs.subset import Subset
@@ -47,10 +47,10 @@ class Rows(InputKind):
         return self.scaled(spec, usual, measure, train.data.inputs.shape[1])
 
     def near_pairs(self, subsets: list[Subset], classes: np.ndarray) -> np.ndarray:
-        return near_rows(Table.of(subsets), classes)
+        return near_rows(StackedRows.of(subsets), classes)
 
     def repeat_by_chance(self, subsets: list[Subset], copies: np.ndarray) -> bool:
-        return has_few_possible_rows(Table.of(subsets), copies)
+        return has_few_possible_rows(StackedRows.of(subsets), copies)
 
     def examples(self, count: int) -> np.ndarray:
         spreads = np.geomspace(0.3, 3, count)[:, None] * self.deviation

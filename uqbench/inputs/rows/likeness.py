@@ -18,14 +18,14 @@ _ROWS_TRIED = 200
 _FEW_VALUES = 32
 
 
-class Table(NamedTuple):
+class StackedRows(NamedTuple):
     """Some rows of each of several arrays, one below the other."""
 
     parts: Sequence[tuple[np.ndarray, np.ndarray]]
     columns: slice = slice(None)
 
     @classmethod
-    def of(cls, subsets: list[Subset], columns: slice = slice(None)) -> "Table":
+    def of(cls, subsets: list[Subset], columns: slice = slice(None)) -> "StackedRows":
         return cls([(each.data.inputs, each.rows) for each in subsets], columns)
 
     def chunks(self) -> Iterator[np.ndarray]:
@@ -56,7 +56,7 @@ def _projection(width: int) -> csr_array:
     return csr_array((random.choice([-1.0, 1.0], width), places))
 
 
-def near_rows(table: Table, classes: np.ndarray) -> np.ndarray:
+def near_rows(table: StackedRows, classes: np.ndarray) -> np.ndarray:
     """`near_pairs`, with every column on one scale."""
     sample = table.sample()[0]
     mean, deviation = sample.mean(axis=0), sample.std(axis=0)
@@ -76,7 +76,7 @@ def near_rows(table: Table, classes: np.ndarray) -> np.ndarray:
     return near_pairs(points, classes, shuffled)
 
 
-def has_few_possible_rows(table: Table, copies: np.ndarray) -> bool:
+def has_few_possible_rows(table: StackedRows, copies: np.ndarray) -> bool:
     """The table's rows are distinct, and occur `copies` times each.
 
     Where chance makes rows equal, it makes them differ by a step or two at least as often.

@@ -8,7 +8,13 @@ from torch.utils._pytree import keystr, tree_leaves_with_path
 
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.neighbours import NO_PAIRS
-from uqbench.inputs.rows.likeness import WIDEST, Table, has_few_possible_rows, near_rows, projected
+from uqbench.inputs.rows.likeness import (
+    WIDEST,
+    StackedRows,
+    has_few_possible_rows,
+    near_rows,
+    projected,
+)
 from uqbench.inputs.sketches import near_images, sketches_of
 from uqbench.inputs.subset import Subset
 from uqbench.inputs.tensors.scales import as_images
@@ -43,9 +49,9 @@ class Tensors(InputKind):
         return table is not None and has_few_possible_rows(table, copies)
 
 
-def _table(subsets: list[Subset], dtype: type) -> Table | None:
+def _table(subsets: list[Subset], dtype: type) -> StackedRows | None:
     """Their sketches, if all have that type and one width."""
     parts = [(x.data.sketches, x.rows) for x in subsets if x.data.sketches is not None]
     alike = {(own.dtype.type, own.shape[1]) for own, _ in parts}
     usable = len(parts) == len(subsets) and len(alike) == 1 and alike.pop()[0] is dtype
-    return Table(parts) if usable else None
+    return StackedRows(parts) if usable else None
