@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 
 import numpy as np
 import pytest
@@ -226,6 +227,21 @@ def test_a_model_in_half_precision_is_scored(trained, sets, digits, inputs, halv
     uqbench.fit("energy", model, validation=digits.validation).save(tmp_path)
     found = uqbench.load_detector(tmp_path, model=model).score(inputs).uncertainty
     np.testing.assert_allclose(found, energy(trained(), inputs), atol=0.3)
+
+
+def test_a_detector_that_was_stored_with_rounded_steps_keeps_them(trained, digits, tmp_path):
+    model, inputs = trained().bfloat16(), digits.unseen + 0.001
+    uqbench.fit("odin", model, validation=digits.validation).save(tmp_path)
+
+    def depends_on_rounding():
+        score = uqbench.load_detector(tmp_path, model=model).score
+        return not score(inputs).uncertainty.equal(score(inputs.bfloat16()).uncertainty)
+
+    assert depends_on_rounding()
+    stored = json.loads((file := tmp_path / "detector.json").read_text())
+    del stored["classifier"]["fine_steps"]
+    file.write_text(json.dumps(stored))
+    assert not depends_on_rounding()
 
 
 def test_a_callers_autocast_changes_no_score(trained, sets):

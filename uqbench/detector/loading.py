@@ -16,6 +16,7 @@ from uqbench.detector.manifest import MANIFEST, DetectorRecord, Manifest, read_m
 from uqbench.interface.method import Method
 from uqbench.messages.errors import BadInput
 from uqbench.messages.progress import say
+from uqbench.networks.calling import float_type
 from uqbench.networks.given_modules import GivenModule
 from uqbench.networks.outputs_model import OutputsModel
 from uqbench.networks.own_files import code_of
@@ -112,6 +113,8 @@ def _around(
                 "This model's weights are not those that the detector was fitted on, so its "
                 "threshold would not hold. Load those weights, or fit again."
             )
+        if not classifier.fine_steps:
+            module.dtype = float_type(module.whole)
         with own_randomness(), evaluating():
             if classifier.witness:
                 module.recognise(classifier.anatomy, classifier.witness)

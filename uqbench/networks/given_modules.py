@@ -45,6 +45,8 @@ class GivenClassifier(BaseModel):
     """Of each image in the inputs that it was fitted on."""
     length: int | None = None
     """That of those inputs with their padding, if the module's logits depend on it."""
+    fine_steps: bool = False
+    """Whether a method moves the inputs of a half-precision module before they are rounded."""
     stored: bool = True
     """Whether the detector holds weights of its own for it: a head, or what fitting changed."""
 

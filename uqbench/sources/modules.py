@@ -96,6 +96,7 @@ class Modules(Given):
             anatomy=anatomy,
             shape=self.shape,
             witness=witness,
+            fine_steps=True,
             scales=self._reader.scales.found(),
             length=max(self._reader.lengths) if self._reader.padding_counts else None,
         )
