@@ -72,3 +72,14 @@ def test_votes_stay_with_their_inputs_when_some_are_left_out(form):
     assert run.inputs.query("not is_ood")["id"].tolist() == [*map(str, range(20, 80))]
     values = run.results.set_index("metric")["value"]
     assert values["soft_nll"] == pytest.approx(values["nll"])
+
+
+def test_equal_probabilities_are_no_leak_unless_the_set_is_a_copy():
+    def outputs(seed):
+        chances = np.random.default_rng(seed).beta(0.3, 0.3, 400).round(3)
+        return Outputs(None, np.c_[1 - chances, chances], chances.round())
+
+    sets = {"validation": outputs(0), "ood": {"other": outputs(2)}, "methods": "softmax"}
+    assert len(uqbench.compare(test=outputs(1), **sets).inputs) == 800
+    with pytest.raises(BadInput, match="400 of 400 inputs in the test split"):
+        uqbench.compare(test=outputs(0), **sets)

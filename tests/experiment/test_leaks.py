@@ -132,6 +132,14 @@ def test_equal_rows_of_a_small_table_are_no_leak(prepared):
     assert not found.warnings
 
 
+@pytest.mark.parametrize("count", [300, 40])
+def test_a_split_that_is_copied_from_a_small_table_is_a_leak_all_the_same(prepared, count):
+    table = pd.DataFrame(np.random.default_rng(0).integers(0, 4, (300, 5)), columns=[*"abcde"])
+    table["label"] = table["a"] % 2
+    with pytest.raises(BadInput, match=f"{count} of {count} inputs in the validation split"):
+        prepared(train=table, validation=table[:count], ood=table[:50] + 9)
+
+
 def test_built_in_data_keeps_its_splits_and_a_plugins_is_grouped(prepared, write, tmp_path):
     assert all(each.alike is None for each in prepared(train="digits", ood=[]).splits.values())
     plugin = """

@@ -116,6 +116,13 @@ def test_folders_of_severities_are_five_sets(bench, tmp_path, given, name):
     ]
 
 
+def test_a_severity_beyond_five_is_not_passed_over(bench, tmp_path):
+    for severity in "56":
+        folders(tmp_path / "fog" / severity, {0: "0", 2: "2"})
+    with pytest.raises(BadInput, match="6 seems to be a severity"):
+        bench(SUITE + "shift = ['fog']")
+
+
 def test_numbered_classes_with_folders_of_their_own_are_no_severities(bench, tmp_path):
     folders(tmp_path / "other", {2: "2/monday", 3: "3/monday"})
     assert shifted(bench(SUITE + "shift = ['other']"))["value"].item() > 0.9

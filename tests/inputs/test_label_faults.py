@@ -55,6 +55,7 @@ def test_gaps_among_words_are_missing_labels_too(opened, form, gap):
         ["a", "A"] * 100,
         ["AA", "Aa", "aa"] * 100,
         [*PETS, "type b", "fox", "ant", "bat", "bat"],
+        ["classA", "Stage III"] * 100 + ["classC", "Stage IIIA"],
         ["AUS"] * 100 + ["AUT"],
         ["model 10"] * 100 + ["model 1", "model 11"],
         ["horse", "house"] * 50,
@@ -74,6 +75,12 @@ def test_a_slip_is_refused_with_its_line_unless_it_is_listed(opened, form, slip,
     with pytest.raises(BadInput, match=f"line 402: the label '{slip.strip()}' .* '{likely}'"):
         opened([*PETS, slip], form)
     assert len(opened([*PETS, slip], form, classes=[slip.strip()]).class_names) == 5
+
+
+@pytest.mark.parametrize("labels", [["yes", "no", "NA"], ["OK", "NG", "NA"], ["yes", "no", "No"]])
+def test_short_labels_have_gaps_and_slips_too(opened, labels):
+    with pytest.raises(BadInput, match="line 202"):
+        opened(labels[:2] * 100 + labels[2:])
 
 
 def test_two_common_spellings_are_refused(opened):

@@ -49,8 +49,9 @@ def test_it_never_trains_on_the_other_columns_unasked(opened):
     with pytest.raises(BadInput, match=r"names images, such as 'ISIC_0'.*--root.*'age'"):
         opened({"image_name": NAMES, "age": 50}, [])
     assert opened({"id": NAMES, "age": 50}, []).columns == ["age"]
-    with pytest.raises(BadInput, match=r"'id' .* names the images.*rename it 'image'"):
-        opened({"id": NAMES, "age": 50})
+    for column in ("id", "scan", "petid"):
+        with pytest.raises(BadInput, match=rf"'{column}' .* names the images.*rename it 'image'"):
+            opened({column: NAMES, "age": 50})
 
 
 def test_embeddings_beside_their_images_stay_the_inputs(opened):

@@ -97,7 +97,10 @@ RISING = 5000 + RANDOM.integers(1, 40, 200).cumsum()
         ("ticket", RISING),
         ("ticket", RISING[::-1]),
         ("ticket", np.r_[RISING[::2], RISING[1::2]]),
+        ("ticket", np.r_[RISING[0], RISING[:-1]]),
+        ("CustomerID", RANDOM.permutation(RISING[:100].repeat(2))),
         ("timestamp", RISING + 0.5),
+        ("created_at", RANDOM.permutation(RISING) + 1_700_000_000),
     ],
 )
 def test_an_identifier_is_ignored_and_named(sheet, name, values):
@@ -110,6 +113,9 @@ def test_an_identifier_is_ignored_and_named(sheet, name, values):
     ("name", "values"),
     [
         ("shop_id", RANDOM.integers(0, 5, 200)),
+        ("amount_paid", RANDOM.permutation(RISING)),
+        ("days_to_due_date", RANDOM.integers(0, 90, 200)),
+        ("pipe_id", RANDOM.normal(size=200)),
         ("malic_acid", RANDOM.normal(size=200)),
         ("salary", RANDOM.permutation(RISING)),
         ("salary", np.sort(RANDOM.normal(10**7, 10**6, 200).astype(int))),

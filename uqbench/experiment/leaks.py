@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from uqbench.inputs.duplicates import Likeness, grouped, likeness
+from uqbench.inputs.duplicates import Likeness, copies_from, grouped, likeness
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.subset import Subset
 from uqbench.messages.errors import BadInput
@@ -52,7 +52,7 @@ def _leaked(
 ) -> np.ndarray:
     """Which inputs of the split must go, for being like those of the other."""
     subset, ours, theirs = splits[name], found[name], found[other]
-    same, leaked = np.isin(ours.same, theirs.same), np.isin(ours.near, theirs.near)
+    leaked = (same := copies_from(theirs, ours)) | np.isin(ours.near, theirs.near)
     if name == "test" and leaked.mean() <= USUAL_IN_TEST:
         if near := (leaked & ~same).sum():
             said.notes.append(
@@ -62,11 +62,11 @@ def _leaked(
         leaked = same
     if not leaked.any():
         return leaked
-    only_copies = (leaked == same).all()
-    own, others = (each.same if only_copies else each.near for each in (ours, theirs))
+    own, others = (each.equal if same.any() else each.near for each in (ours, theirs))
     earlier, ids = dict(zip(others[::-1], splits[other].ids[::-1], strict=True)), subset.ids
-    examples = "; ".join(f"{earlier[own[at]]} and {ids[at]}" for at in np.flatnonzero(leaked)[:3])
-    how = "identical to" if only_copies else "nearly the same as"
+    shown = np.flatnonzero(same if same.any() else leaked)[:3]
+    examples = "; ".join(f"{earlier[own[at]]} and {ids[at]}" for at in shown)
+    how = "identical to" if (leaked == same).all() else "nearly the same as"
     fact = (
         f"{leaked.sum():,} of {len(subset):,} inputs in the {name} split are {how} inputs in "
         f"the {other} split, such as {examples}."

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from uqbench.experiment.leaks import USUAL_IN_TEST
-from uqbench.inputs.duplicates import likeness
+from uqbench.inputs.duplicates import copies_from, likeness
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.subset import Subset
 from uqbench.messages.errors import BadInput
@@ -38,9 +38,10 @@ def _leaked(first: Subset, second: Subset, kind: InputKind | None) -> list[tuple
     if kind is None:
         return _shared(first, second)
     ours, theirs = likeness(kind, [first, second])
-    many = np.isin(theirs.near, ours.near).mean() > USUAL_IN_TEST
-    seen = dict(zip(ours.near if many else ours.same, first.ids, strict=True))
-    pairs = zip(theirs.near if many else theirs.same, second.ids, strict=True)
+    if np.isin(theirs.near, ours.near).mean() <= USUAL_IN_TEST:
+        return _shared(first, second) if copies_from(ours, theirs).any() else []
+    seen = dict(zip(ours.near, first.ids, strict=True))
+    pairs = zip(theirs.near, second.ids, strict=True)
     return [(seen[number], name) for number, name in pairs if number in seen]
 
 

@@ -178,5 +178,9 @@ def _require_enough(
         raise BadInput(f"{lack}.")
     for split, subset in splits.items():
         if not len(subset):
-            raise BadInput(f"{name} has too few inputs or groups to make a {split} split.")
+            joined = any(each.alike is not None for each in splits.values())
+            why = " Inputs that are nearly the same count as one, unless you set `independent`."
+            raise BadInput(
+                f"{name} has too few inputs or groups to make a {split} split.{why * joined}"
+            )
     return [f"{lack}, which the methods that fit have thus never seen."] * bool(missing)

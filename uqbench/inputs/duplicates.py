@@ -5,20 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from uqbench.inputs.kind import InputKind
+from uqbench.inputs.neighbours import components
 from uqbench.inputs.subset import Subset
 
 _COMMON_COPIES, _COMMON_SHARE = 50, 0.05
 """An input with more copies than both, such as a row of zeros, will come again in new data too."""
+_LEAST_EXCESS = 0.1
 
 
 class Likeness(NamedTuple):
     """For each input of a subset, a number that it shares with those like it in any subset."""
 
+    equal: np.ndarray
     same: np.ndarray
+    """Equal, and not by chance."""
     near: np.ndarray
 
 
@@ -37,15 +39,15 @@ def likeness(kind: InputKind, subsets: list[Subset]) -> list[Likeness]:
         chance[:] = True
     same = np.where(chance[content], np.arange(len(content)), first[content])
     pairs = first[kind.near_pairs(distinct, labels[first])]
-    near = _components(np.hstack([pairs, [np.arange(len(same)), same]]), len(same))
-    return [*map(Likeness, np.split(same, ends), np.split(near, ends))]
+    near = components(np.hstack([pairs, [np.arange(len(same)), same]]), len(same))
+    return [*map(Likeness, *(np.split(each, ends) for each in (content, same, near)))]
 
 
 def grouped(subset: Subset, near: np.ndarray) -> Subset:
     """With those groups, joined to any that the user gave."""
     positions = np.arange(len(subset))
     links = [[positions, _firsts(near)], [positions, subset.firsts]]
-    joined = _components(np.hstack(links), len(subset))
+    joined = components(np.hstack(links), len(subset))
     # Blank slices, say, can link all patients. Then the user's groups are the better guide.
     chained = subset.groups and np.bincount(joined).max() > len(subset) / 2
     if chained or joined.max() + 1 == subset.unit_count:
@@ -59,6 +61,14 @@ def _firsts(numbers: np.ndarray) -> np.ndarray:
     return first[inverse]
 
 
-def _components(pairs: np.ndarray, count: int) -> np.ndarray:
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (count, count))
-    return connected_components(graph, directed=False)[1]
+def copies_from(earlier: Likeness, later: Likeness) -> np.ndarray:
+    """Which inputs of `later` are copies of those in `earlier`.
+
+    Chance makes a new input equal to an earlier one as often as an earlier one has an equal (Good
+    and Turing). Where they are equal far more often than that, all count.
+    """
+    equal, copies = np.isin(later.equal, earlier.equal), np.bincount(earlier.equal)
+    expected = (copies[earlier.equal] > 1).mean()
+    noise = np.sqrt(expected * (1 - expected) * (1 / len(equal) + 2 / len(earlier.equal)))
+    beyond_chance = equal.mean() > expected + max(3 * noise, _LEAST_EXCESS)
+    return equal if beyond_chance else np.isin(later.same, earlier.same)

@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping
+from string import ascii_uppercase
 
 _GAPS = {"", "nan", "n/a", "#n/a", "<na>", "#value!", "#ref!", "\\n"}
 _GAPS_AMONG_NUMBERS = {"na", "?", "-", "--", ".", "none", "null", "missing", "unknown", "nil"}
 _NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]*)?(e[+-]?[0-9]+)?|true|false", re.IGNORECASE)
+_CODE, _VERDICTS = re.compile(r"[A-Z]{2,5}"), {"OK", "NOK", "NG", "YES", "NO", "PASS", "FAIL"}
 _MOST_SLIPS, _TIMES_AS_COMMON = 5, 20
 _SHORTEST = 3  # letters. Case or one letter is all that tells `a` from `A`, or `US` from `UK`.
 
@@ -21,7 +23,7 @@ def gaps(labels: Collection[str], listed: Collection[str]) -> set[str]:
         if among_numbers or label.lower() in _GAPS:
             return True
         if label in ("NA", "NULL"):  # as R and SQL write it, unless it is a code like the others
-            return not any((each.isupper() and each[1:]) or len(each) == 2 for each in others)
+            return not any(map(_CODE.fullmatch, others - _VERDICTS))
         return label == "?" and all(each[:1].isalnum() for each in others)
 
     return {label for label in doubtful - {*listed} if is_gap(label)}
@@ -39,7 +41,11 @@ def slips(counts: Mapping[str, int], listed: Collection[str]) -> Iterator[tuple[
             found = (near.get(key, label) for key in keys)
             common = (each for each in found if counts[each] >= _TIMES_AS_COMMON * count)
             likely = next(common, label)
-        if likely != label and label not in listed and len(likely) >= _SHORTEST:
+            # Capitals at the end name a subclass, as in `Stage IIIA`.
+            stem = label.rstrip(ascii_uppercase)
+            likely = label if stem and stem == likely.rstrip(ascii_uppercase) else likely
+        rare = count <= _MOST_SLIPS and counts[likely] >= _TIMES_AS_COMMON * count
+        if likely != label and label not in listed and len(likely) + rare >= _SHORTEST:
             yield label, likely
         if count >= _TIMES_AS_COMMON:
             for key in _meant(word):

@@ -3,12 +3,14 @@
 Among independent points in m dimensions, about k r^m lie within r times the distance to the k-th
 neighbour. That number is a pair's p-value, and Benjamini and Hochberg's rule picks the pairs. So
 the threshold follows the data: it is strict where different inputs look alike, and where few have
-a twin. docs/your-data.md has the limits.
+a twin. docs/splits.md has the limits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
 
 NO_PAIRS = np.empty((2, 0), np.int64)
 SCALES = {8: 0.05, 32: 0.05, 256: 0.001}
@@ -19,25 +21,64 @@ _PAIRS_EACH = 16  # which is enough to connect a burst
 _BLOCK = 1026  # points that are all compared with each other. Half of it must exceed twice any k.
 _TREES = 3
 _FEWEST = 7
+_MUCH_OF_A_CLASS, _WIDE = 0.25, 0.6  # of its inputs, and of its spread
+_GAP = 1.7  # times the longest pair of a group
 
 
 def near_pairs(
-    points: np.ndarray, classes: np.ndarray, by_chance: Callable[[], np.ndarray] | None = None
+    views: Sequence[np.ndarray],
+    classes: np.ndarray,
+    by_chance: Callable[[], np.ndarray] | None = None,
 ) -> np.ndarray:
-    """(2, pairs) positions. Time and memory grow linearly with the points, but for a logarithm.
+    """(2, pairs) positions of inputs that are near in any view, which has a point for each.
 
     `by_chance` gives points like these that are known to be independent. Pairs that are as
-    frequent there do not count.
+    frequent there do not count. Time and memory grow linearly, but for a logarithm.
     """
-    if len(points) < _FEWEST:
+    if len(classes) < _FEWEST:
         return NO_PAIRS
+    pairs = np.hstack([_pairs_in(points, classes, by_chance) for points in views])
+    groups, chained = components(pairs, len(classes)), np.zeros(len(classes), bool)
+    # Where a chain runs through much of a class, new inputs will be just as near.
+    parts = groups * (np.ptp(classes) + 1) + classes
+    large = _sizes(parts) > _MUCH_OF_A_CLASS * _sizes(classes)
+    for points in views if large[pairs[0]].any() else ():
+        wide = _variances(points, parts)[1] > _WIDE**2 * _variances(points, classes)[1]
+        chained |= np.isin(groups, groups[large & wide])
+    return pairs[:, ~chained[pairs[0]]]
+
+
+def components(pairs: np.ndarray, count: int) -> np.ndarray:
+    """For each position, a number that it shares with all that pairs lead to."""
+    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (count, count))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
+
+
+def _pairs_in(
+    points: np.ndarray, classes: np.ndarray, by_chance: Callable[[], np.ndarray] | None
+) -> np.ndarray:
     search = _Search(points, classes)
     if not _significant(*(tested := search.tested(trees=1)), len(points)).any():
         return NO_PAIRS  # One tree finds most pairs, so further ones would change no figure.
     if len(points) > _BLOCK:
         tested = search.tested(trees=_TREES - 1)
     null = _Search(by_chance(), classes).tested(trees=1) if by_chance else None
-    return tested[0][:, _significant(*tested, len(points), null)]
+    pairs, chosen = tested[0], _significant(*tested, len(points), null)
+    chosen[-1] = _set_apart(pairs, search.distances, chosen[-1], len(points))
+    return pairs[:, chosen.any(axis=0)]
+
+
+def _set_apart(
+    pairs: np.ndarray, distances: np.ndarray, chosen: np.ndarray, count: int
+) -> np.ndarray:
+    """Of the chosen pairs, those whose group has a gap around it, unlike a piece of a continuum."""
+    groups, longest = components(pairs[:, chosen], count), np.zeros(count)
+    own, other = groups[pairs]
+    np.maximum.at(longest, own[chosen], distances[chosen])
+    close = (own != other) & (distances < _GAP * longest[own])
+    beside = np.unique(own[close] * count + pairs[1, close]) // count
+    outsiders = np.bincount(beside, minlength=count)
+    return chosen & (outsiders[own] < np.maximum(2, np.bincount(groups)[own] / 4))
 
 
 class _Search:
@@ -47,10 +88,14 @@ class _Search:
         self._points = np.ascontiguousarray(points, np.result_type(points, np.float32))
         self._ranks = np.minimum([*SCALES], (len(points) - 1) // 3)
         self._reach = np.full((len(points), 2, len(SCALES)), np.inf)  # of the neighbours k and 2k
-        self._spread = _class_spreads(self._points, classes)
+        self._spread = np.sqrt(np.add(*_variances(self._points, classes)))  # to those of its class
         self._random = np.random.RandomState(0)  # whose stream NumPy keeps fixed
         self._pairs: list[np.ndarray] = []
         self._distances: list[np.ndarray] = []
+
+    @property
+    def distances(self) -> np.ndarray:
+        return np.concatenate(self._distances)
 
     def tested(self, trees: int) -> tuple[np.ndarray, np.ndarray]:
         """With so many more trees: the pairs that could be near, and p-values (scales, pairs)."""
@@ -70,7 +115,7 @@ class _Search:
             dimensions = 1 / np.median(growth, axis=0) - 1
             # Small classes are no bursts, however far apart they are.
             usual = np.minimum(reach[:, 0], self._spread[:, None])
-            ratios = np.concatenate(self._distances)[:, None] / np.minimum(*usual[pairs])
+            ratios = self.distances[:, None] / np.minimum(*usual[pairs])
             chances = np.where(ratios < _LARGEST_RATIO, self._ranks * ratios**dimensions, np.inf)
         return pairs, chances.T
 
@@ -96,7 +141,8 @@ def _significant(
     count: int,
     null: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> np.ndarray:
-    chosen = np.zeros(pairs.shape[1], bool)
+    """(scales, pairs)"""
+    chosen = np.zeros(chances.shape, bool)
     for scale, allowed in enumerate(SCALES.values()):
         # With k points paired, the others are those that could be paired by chance.
         paired = np.arange(1, count + 1)
@@ -105,7 +151,7 @@ def _significant(
             false = _least(null[0], null[1][scale], count)
             cuts = np.minimum(cuts, false[(allowed * paired).astype(int)])
         passing = _least(pairs, chances[scale], count) < cuts
-        chosen |= chances[scale] < cuts[passing].max(initial=0)
+        chosen[scale] = chances[scale] < cuts[passing].max(initial=0)
     return chosen
 
 
@@ -116,15 +162,16 @@ def _least(pairs: np.ndarray, chances: np.ndarray, count: int) -> np.ndarray:
     return np.sort(least)
 
 
-def _class_spreads(points: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Each point's root mean square distance to those of its class, or the median if that is more.
+def _variances(points: np.ndarray, sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's squared distance from the mean of its set, and that set's mean of those."""
+    sets, squares = np.unique(sets, return_inverse=True)[1], np.empty(len(points))
+    shares = csr_array((1 / _sizes(sets), (sets, np.arange(len(points)))))
+    means = shares @ points
+    for part in np.array_split(np.arange(len(points)), 1 + len(points) // _BLOCK):
+        squares[part] = np.square(points[part] - means[sets[part]]).sum(axis=1)
+    return squares, (shares @ squares)[sets]
 
-    So a class that is much tighter than most can be one burst.
-    """
-    squares, order = np.empty(len(points)), np.argsort(classes, kind="stable")
-    for members in np.split(order, np.flatnonzero(np.diff(classes[order])) + 1):
-        mean = points[members].mean(axis=0, dtype=float)
-        for part in np.array_split(members, 1 + len(members) // _BLOCK):
-            squares[part] = np.square(points[part] - mean).sum(axis=1)
-        squares[members] += squares[members].mean()
-    return np.sqrt(np.maximum(squares, np.median(squares)))
+
+def _sizes(sets: np.ndarray) -> np.ndarray:
+    _, numbers, counts = np.unique(sets, return_inverse=True, return_counts=True)
+    return counts[numbers]

@@ -57,8 +57,7 @@ def stored_sketches(images: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def near_images(sketches: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """The `near_pairs` of either view."""
-    return np.hstack([near_pairs(view, classes) for view in np.hsplit(sketches, [_WAVES])])
+    return near_pairs(np.hsplit(sketches, [_WAVES]), classes)
 
 
 def _shrunk(images: Tensor, side: int) -> Tensor:

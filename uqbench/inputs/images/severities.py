@@ -19,7 +19,7 @@ from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput
 
 LABELS = "labels.npy"
-_SEVERITY = re.compile(r"(?:[a-z]+[ _-]?)?0?([1-5])", re.IGNORECASE)
+_SEVERITY = re.compile(r"(?:[a-z]+[ _-]?)?([0-9]{1,3})", re.IGNORECASE)
 
 
 def has_severities(path: Path) -> bool:
@@ -33,6 +33,8 @@ def severity_folders(path: Path, is_class: Callable[[str], bool]) -> list[tuple[
         found = [(x, named) for x in _subfolders(kind) if (named := _SEVERITY.fullmatch(x.name))]
         # Classes may be named 1 to 5 too, but hold no folders that are named as classes.
         nested = all(any(is_class(each.name) for each in _subfolders(x)) for x, _ in found)
+        if nested and (beyond := [x for x, named in found if int(named[1]) not in SEVERITIES]):
+            raise BadInput(f"{beyond[0]} seems to be a severity. Number those from 1 to 5.")
         return [(folder, int(named[1])) for folder, named in found] if nested else []
 
     return of_one_kind(path) or [each for kind in _subfolders(path) for each in of_one_kind(kind)]

@@ -17,7 +17,7 @@ from uqbench.inputs.sheets import NO_INPUTS, PATH_COLUMNS, CsvFile
 from uqbench.messages.errors import BadInput
 
 _OF_IMAGES = re.compile(r"(image|img|photo|picture)s?(_?(file|path))?(_?(name|id))?")
-_OF_ANYTHING = re.compile(r"(.*_)?(id|code|f?name|file(name)?|path)(_.*)?")
+_OF_NUMBERED = re.compile(r".*id|id_.*|.*name|.*file.*|.*index.*")
 _EMBEDDING = 16  # columns of numbers, from which they are the inputs, even beside images
 _DEEPEST, _MOST_FOLDERS, _PROBED = 2, 200, 8
 _SUFFIXES = ("", *IMAGE_SUFFIXES, *(each.upper() for each in IMAGE_SUFFIXES))
@@ -51,7 +51,8 @@ def _find_images(reading: Reading, sheet: CsvFile) -> tuple[str, Path] | None:
     for column in sorted(others, key=lambda name: not _OF_IMAGES.fullmatch(name)):
         cells, features = table[column], sorted(numeric - {column})
         are_images = _OF_IMAGES.fullmatch(column) or cells.iloc[0].lower().endswith(IMAGE_SUFFIXES)
-        if not (are_images or _OF_ANYTHING.fullmatch(column)) or not cells.is_unique:
+        names = are_images or column not in numeric or _OF_NUMBERED.fullmatch(column)
+        if not (names and cells.is_unique):
             continue
         folder = _folder_of(reading, cells)
         if folder and (are_images or not features):
@@ -75,7 +76,8 @@ def _folder_of(reading: Reading, cells: pd.Series) -> Path | None:
     sample = _names(cells[:: 1 + len(cells) // _PROBED].tolist())
 
     def holds_them(folder: Path) -> bool:
-        return 2 * sum(bool(_completed(folder, name)) for name in sample) > len(sample)
+        missing = (name for name in sample if not _completed(folder, name))
+        return len([*islice(missing, most := (len(sample) + 1) // 2)]) < most
 
     starts = [*filter(None, [reading.root]), reading.path.parent]
     if start := next(filter(holds_them, starts[::-1]), None):

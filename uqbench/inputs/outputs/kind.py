@@ -6,6 +6,7 @@ import numpy as np
 
 from uqbench.inputs.archives import Archive
 from uqbench.inputs.kind import InputKind, NetworkInputs
+from uqbench.inputs.neighbours import NO_PAIRS
 from uqbench.inputs.outputs.checking import OutputsLayout
 from uqbench.inputs.outputs.readers import open_outputs
 from uqbench.inputs.reader import Reader, Reading
@@ -32,11 +33,11 @@ class ClassifierOutputs(InputKind):
         return (self.layout.width,)
 
     def near_pairs(self, subsets: list[Subset], classes: np.ndarray) -> np.ndarray:
-        return near_rows(self._table(subsets), classes)
+        return near_rows(self._features(subsets), classes) if self.layout.width else NO_PAIRS
 
     def repeat_by_chance(self, subsets: list[Subset], copies: np.ndarray) -> bool:
-        return has_few_possible_rows(self._table(subsets), copies)
+        return not self.layout.width or has_few_possible_rows(self._features(subsets), copies)
 
-    def _table(self, subsets: list[Subset]) -> StackedRows:
-        """The features, or else the logits."""
-        return StackedRows.of(subsets, slice(self.layout.width or None))
+    def _features(self, subsets: list[Subset]) -> StackedRows:
+        """Logits would not do: a classifier gives the same ones for inputs that differ."""
+        return StackedRows.of(subsets, slice(self.layout.width))

@@ -15,11 +15,15 @@ _WHOLE = r"[0-9]{1,15}(?:[.,]0+)?"
 # What pandas and R's readr call a column without a name, as `column_name` spells it.
 _NAMELESS = re.compile(r"unnamed:_\d+(\.\d+)*|\.\.\.\d+|__index_level_\d+__")
 _INDEX = re.compile(r"index|idx|level_0|row(_?(id|no|num|number))?")
-_IDENTIFIER = re.compile(r"id_.+|(.+[_.\-])?(ids?|uu?id|guid|key|serial|timestamp|datetime|date)")
-# So does `customerid`, but also `acid`, `page_number` and `created_at`.
-_MAYBE_IDENTIFIER = re.compile(r".*(id|_no\.?|_nr|_num|number|_code|_ref|_at|#)")
+_ENDS_IN_ID = (
+    "(un|pre)?pa|ac|(in)?val|gr|flu|liqu|sol|hum|lip|b|vo|rap|hybr|m|la|a|(centr|andr|thyr|ster)o"
+)
+_IDENTIFIER = re.compile(rf"id_.+|(?!(.*_)?({_ENDS_IN_ID})id$).*id|(.+[_.\-])?(ids|key|serial)")
+_MAYBE_IDENTIFIER = re.compile(r".*(_no\.?|_nr|_num|number|_code|_ref|#)")
+_MOMENT = re.compile(r"(.+_)?(time|timestamp|datetime|date)|.+_at")
+_FIRST_DATE = 30_000  # 1982 in a spreadsheet. Seconds since 1970, and 20240131, are larger still.
 _MOST_CATEGORIES = 20  # values, up to which a column such as `shop_id` is a feature
-_VERY_LONG = 100  # rows, from which a measurement is unlikely to be distinct, in order and even
+_VERY_LONG = 100  # values, from which a measurement is unlikely to be in order and even
 
 
 def _whole_numbers(cells: pd.Series) -> np.ndarray | None:
@@ -52,17 +56,29 @@ def counts_rows(cells: pd.Series, sections: pd.DataFrame) -> bool:
 
 def identifies(name: str, cells: pd.Series, sections: pd.DataFrame) -> bool:
     """By its name and its many values, or by rising as evenly as numbers that are handed out."""
-    if _IDENTIFIER.fullmatch(name):
-        return cells.nunique() > _MOST_CATEGORIES or (cells.is_unique and len(cells) >= FEWEST_ROWS)
-    if len(cells) < _LONG or (values := _whole_numbers(cells)) is None or not cells.is_unique:
+    named = any(each.fullmatch(name) for each in (_IDENTIFIER, _MAYBE_IDENTIFIER, _MOMENT))
+    if not (named or re.fullmatch(_WHOLE, cells.iloc[0])):
         return False
-    steps = np.diff(values)[~_changes(sections)]
-    in_order = 2 * len(steps) > len(values) and len({*np.sign(steps)}) == 1
-    in_order |= len({*np.sign(np.diff(values))}) == 1
-    even = np.abs(np.sort(values) - np.linspace(values.min(), values.max(), len(values)))
-    if _MAYBE_IDENTIFIER.fullmatch(name):
-        return in_order or len(values) >= _VERY_LONG
-    return bool(in_order and len(values) >= _VERY_LONG and even.max() < 0.1 * np.ptp(values))
+    distinct = cells.nunique()
+    if distinct <= _MOST_CATEGORIES and not (cells.is_unique and len(cells) >= FEWEST_ROWS):
+        return False
+    values = pd.to_numeric(cells.str.replace(",", "."), "coerce").to_numpy(float, na_value=np.nan)
+    whole = bool((np.nan_to_num(values) % 1 == 0).all())  # as is a code such as 7590-VHVEG
+    if whole and _IDENTIFIER.fullmatch(name):
+        return True
+    if np.isnan(values).any():
+        return bool(_MOMENT.fullmatch(name))
+    steps = np.diff(values)
+    within = steps[~_changes(sections)]
+    runs = [steps, *[within] * (2 * len(within) > len(steps))]
+    in_order = len(values) >= _LONG and any((x >= 0).all() or (x <= 0).all() for x in runs)
+    if _MOMENT.fullmatch(name):
+        return bool(in_order or (values.min() > _FIRST_DATE and not name.endswith("time")))
+    if whole and _MAYBE_IDENTIFIER.fullmatch(name):
+        return in_order or (cells.is_unique and len(values) >= _VERY_LONG)
+    uneven = np.abs(np.sort(values) - np.linspace(values.min(), values.max(), len(values))).max()
+    many = distinct >= max(_VERY_LONG, len(values) / 4)
+    return bool(whole and in_order and many and uneven < 0.1 * np.ptp(values))
 
 
 def _changes(sections: pd.DataFrame) -> np.ndarray:

@@ -1,7 +1,9 @@
 """When two rows are nearly the same, and when equal rows are only chance."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +16,12 @@ from uqbench.store.mapped import CHUNK_BYTES
 WIDEST = 128
 """Wider rows are projected to this, which keeps their distances to within about a tenth."""
 _SAMPLED_VALUES = 2**23
-_ROWS_TRIED = 200
+_ROWS_TRIED, _FEWEST_TRIED, _SLACK = 400, 15, 1.15
+_MOST_SHUFFLED = 512  # columns, beyond which they are an embedding
 _FEW_VALUES = 32
+
+Move = tuple[tuple[int, int], ...]
+"""Columns, each with a number of steps."""
 
 
 class StackedRows(NamedTuple):
@@ -34,14 +40,14 @@ class StackedRows(NamedTuple):
             for at in range(0, len(rows), size):
                 yield read_rows(array, rows[at : at + size])[:, self.columns]
 
-    def sample(self) -> tuple[np.ndarray, slice]:
-        """Evenly spaced rows, and which they are."""
+    def sample(self) -> np.ndarray:
+        """Evenly spaced rows."""
         count, width = sum(len(rows) for _, rows in self.parts), self.parts[0][0].shape[1]
         step, start, taken = 1 + count * width // _SAMPLED_VALUES, 0, []
         for array, rows in self.parts:
             taken.append(read_rows(array, rows[-start % step :: step])[:, self.columns])
             start += len(rows)
-        return np.vstack(taken).astype(float), slice(0, None, step)
+        return np.vstack(taken).astype(float)
 
 
 def projected(rows: np.ndarray) -> np.ndarray:
@@ -58,46 +64,59 @@ def _projection(width: int) -> csr_array:
 
 def near_rows(table: StackedRows, classes: np.ndarray) -> np.ndarray:
     """`near_pairs`, with every column on one scale."""
-    sample = table.sample()[0]
+    sample = table.sample()
     mean, deviation = sample.mean(axis=0), sample.std(axis=0)
     deviation[deviation <= 1e-7 * np.abs(mean)] = 1
-    points = np.vstack([projected((x - mean) / deviation) for x in table.chunks()])
-    if len(mean) > WIDEST:
-        return near_pairs(points, classes)
 
-    def shuffled() -> np.ndarray:
-        """Where most cells are zeros or categories, rows that agree in those lie close anyway."""
-        random, copy = np.random.RandomState(0), points.copy()
-        measured = [at for at, x in enumerate(sample.T) if len(np.unique(x)) > _FEW_VALUES]
-        for column in measured or range(len(mean)):  # One-hot columns must stay in step.
-            random.shuffle(copy[:, column])
-        return copy
+    def points(shuffled: Sequence[int] = ()) -> np.ndarray:
+        random, parts = np.random.RandomState(0), []
+        for chunk in table.chunks():
+            rows = (chunk - mean) / deviation
+            for column in shuffled:
+                random.shuffle(rows[:, column])
+            parts.append(projected(rows))
+        return np.vstack(parts)
 
-    return near_pairs(points, classes, shuffled)
+    # Where most cells are zeros or categories, rows that agree in those lie close anyway. They
+    # still do once the measurements are shuffled. One-hot columns must stay in step.
+    measured = [at for at, x in enumerate(sample.T) if len(np.unique(x)) > _FEW_VALUES]
+    columns = measured or range(len(mean))
+    by_chance = partial(points, columns) if len(columns) <= _MOST_SHUFFLED else None
+    return near_pairs([points()], classes, by_chance)
 
 
 def has_few_possible_rows(table: StackedRows, copies: np.ndarray) -> bool:
     """The table's rows are distinct, and occur `copies` times each.
 
-    Where chance makes rows equal, it makes them differ by a step or two at least as often.
+    Chance repeats a row no more often than it fills a place beside it. That place is a move of a
+    step or two away, in whichever way suits the table best, as from one one-hot column to another.
     """
-    rows, taken = table.sample()
-    repeated = np.flatnonzero(copies[taken] > 1)
+    rows = table.sample()
+    tried = np.arange(len(rows))[:: 1 + len(rows) // _ROWS_TRIED]
 
     @cache
     def steps(column: int) -> np.ndarray:
-        """In a column of measurements, any two values are far apart."""
+        """In a column of measurements, any two values are far apart. So are two across a gap."""
         values, ranks = np.unique(rows[:, column], return_inverse=True)
-        return ranks * (1 if len(values) <= max(_FEW_VALUES, len(rows) / 2) else 3)
+        gaps, few = np.diff(values), len(values) <= max(_FEW_VALUES, len(rows) / 2)
+        adjacent = few & (gaps < 1.5 * gaps.min(initial=np.inf))
+        return np.r_[0, np.where(adjacent, 1, 3).cumsum()][ranks]
 
-    def has_neighbour(row: int) -> bool:
+    def moves(row: int) -> Iterator[Move]:
         others, distances = np.arange(len(rows)), np.zeros(len(rows), int)
         for column in range(rows.shape[1]):
             distances += np.abs(steps(column)[others] - steps(column)[row])
             others, distances = others[distances <= 2], distances[distances <= 2]
             if len(others) == 1:
-                return False
-        return True
+                return
+        for other in others[distances > 0]:
+            changed = np.flatnonzero(rows[other] != rows[row])
+            yield tuple((at, steps(at)[other] - steps(at)[row]) for at in changed)
 
-    tried = repeated[:: 1 + len(repeated) // _ROWS_TRIED]
-    return bool(len(tried)) and np.mean([*map(has_neighbour, tried)]) >= 0.8 * np.mean(copies > 1)
+    def filled(move: Move, count: int) -> float:
+        exist = [np.isin(steps(at)[tried] + by, steps(at)) for at, by in move]
+        possible = np.all(exist, axis=0).sum()
+        return count / max(possible, min(_FEWEST_TRIED, len(tried) / 4))
+
+    found = Counter(move for row in tried for move in moves(row))
+    return _SLACK * max(starmap(filled, found.most_common(100)), default=0) >= np.mean(copies > 1)

@@ -32,7 +32,7 @@ def sketched(inputs: Any) -> np.ndarray:
     parts = parts or [named[0][1].detach().cpu()]
     rows = torch.cat([each.reshape(len(each), -1).double() for each in parts], dim=1).numpy()
     if not any(each.is_floating_point() for each in parts):
-        return rows[:, :WIDEST].astype(_CODES)
+        return rows[:, : WIDEST * (rows.shape[1] <= WIDEST)].astype(_CODES)  # none for a long text
     return projected(np.nan_to_num(rows, posinf=0, neginf=0)).astype(_MEASUREMENTS)
 
 
@@ -52,6 +52,6 @@ class Tensors(InputKind):
 def _table(subsets: list[Subset], dtype: type) -> StackedRows | None:
     """Their sketches, if all have that type and one width."""
     parts = [(x.data.sketches, x.rows) for x in subsets if x.data.sketches is not None]
-    alike = {(own.dtype.type, own.shape[1]) for own, _ in parts}
+    alike = {(own.dtype.type, own.shape[1]) for own, _ in parts if own.size}
     usable = len(parts) == len(subsets) and len(alike) == 1 and alike.pop()[0] is dtype
     return StackedRows(parts) if usable else None
