@@ -86,6 +86,11 @@ def test_no_chain_of_neighbours_swallows_a_class(pattern):
     assert np.bincount(groups(images.astype("u1"), labels)).max() <= 25
 
 
+def test_images_of_one_colour_repeat_by_chance():
+    flat = np.zeros((200, 8, 8, 3), "u1") + RANDOM.integers(0, 4, (200, 1, 1, 3), "u1")
+    assert len(set(groups(flat))) == 200
+
+
 def test_files_get_the_sketches_of_their_pixels_while_they_are_decoded(tmp_path):
     for number, pixels in enumerate(scenes(5)):
         Image.fromarray(pixels).save(tmp_path / f"{number}.png")

@@ -57,7 +57,14 @@ def stored_sketches(images: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def near_images(sketches: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    return near_pairs(np.hsplit(sketches, [_WAVES]), classes)
+    """An image of one colour is near no other, since its brightness is all that it has."""
+    patterned = np.flatnonzero(sketches[:, :_WAVES].any(axis=1))
+    return patterned[near_pairs(np.hsplit(sketches[patterned], [_WAVES]), classes[patterned])]
+
+
+def mostly_flat(sketches: np.ndarray) -> bool:
+    """Images of one colour are so few that they repeat by chance."""
+    return bool(sketches[:, :_WAVES].any(axis=1).mean() < 0.5)
 
 
 def _shrunk(images: Tensor, side: int) -> Tensor:

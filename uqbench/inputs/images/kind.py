@@ -30,7 +30,7 @@ from uqbench.inputs.images.sizing import choose_geometry
 from uqbench.inputs.kind import Augmentation, InputKind, NetworkInputs, standardised
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.sheets import CsvFile
-from uqbench.inputs.sketches import near_images, stored_sketches
+from uqbench.inputs.sketches import mostly_flat, near_images, stored_sketches
 from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput
@@ -131,11 +131,11 @@ class Images(InputKind):
         return f"{size.resize} to {size.height}×{size.width} ({kept}), {scale}"
 
     def near_pairs(self, subsets: list[Subset], classes: np.ndarray) -> np.ndarray:
-        sketches: list[np.ndarray] = []
-        for each in subsets:
-            kept = each.data.sketches
-            sketches += map(stored_sketches, each.chunks()) if kept is None else [kept[each.rows]]
-        return near_images(np.vstack(sketches), classes)
+        return near_images(_sketches(subsets), classes)
+
+    def repeat_by_chance(self, subsets: list[Subset], copies: np.ndarray) -> bool:
+        samples = [x.where(np.arange(0, len(x), 1 + len(x) // 100)) for x in subsets]
+        return mostly_flat(_sketches(samples))
 
     def preview(self, subset: Subset, index: int) -> bytes:
         pixels = np.asarray(subset.data.inputs[subset.rows[index]])
@@ -192,6 +192,14 @@ class Images(InputKind):
         read = partial(pixels_or_reason, geometry=self.geometry)
         # A live source's frames come singly, and need neither threads nor a progress bar.
         return in_parallel(read, files, "Predicting") if files[1:] else map(read, files)
+
+
+def _sketches(subsets: list[Subset]) -> np.ndarray:
+    sketches: list[np.ndarray] = []
+    for each in subsets:
+        kept = each.data.sketches
+        sketches += map(stored_sketches, each.chunks()) if kept is None else [kept[each.rows]]
+    return np.vstack(sketches)
 
 
 def _survey(reader: Reader) -> pictures.Survey:

@@ -110,7 +110,7 @@ def has_few_possible_rows(table: StackedRows, copies: np.ndarray) -> bool:
             if len(others) == 1:
                 return
         for other in others[distances > 0]:
-            changed = np.flatnonzero(rows[other] != rows[row])
+            changed = np.flatnonzero(rows[other] != rows[row]).tolist()
             yield tuple((at, steps(at)[other] - steps(at)[row]) for at in changed)
 
     def filled(move: Move, count: int) -> float:
@@ -119,4 +119,5 @@ def has_few_possible_rows(table: StackedRows, copies: np.ndarray) -> bool:
         return count / max(possible, min(_FEWEST_TRIED, len(tried) / 4))
 
     found = Counter(move for row in tried for move in moves(row))
-    return _SLACK * max(starmap(filled, found.most_common(100)), default=0) >= np.mean(copies > 1)
+    most_filled = max(starmap(filled, found.most_common(100)), default=0)
+    return bool(_SLACK * most_filled >= np.mean(copies > 1))

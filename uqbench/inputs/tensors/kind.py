@@ -15,7 +15,7 @@ from uqbench.inputs.rows.likeness import (
     near_rows,
     projected,
 )
-from uqbench.inputs.sketches import near_images, sketches_of
+from uqbench.inputs.sketches import mostly_flat, near_images, sketches_of
 from uqbench.inputs.subset import Subset
 from uqbench.inputs.tensors.scales import as_images
 
@@ -45,6 +45,8 @@ class Tensors(InputKind):
         return near_rows(table, classes) if (table := _table(subsets, _MEASUREMENTS)) else NO_PAIRS
 
     def repeat_by_chance(self, subsets: list[Subset], copies: np.ndarray) -> bool:
+        if table := _table(subsets, _IMAGES):
+            return mostly_flat(table.sample())
         table = _table(subsets, _MEASUREMENTS) or _table(subsets, _CODES)
         return table is not None and has_few_possible_rows(table, copies)
 
