@@ -50,6 +50,13 @@ def test_bursts_of_smooth_and_of_grainy_images_are_found(detail):
     assert adjusted_rand_score(shots, groups(frames(scenes(75, detail=detail), shots))) > 0.95
 
 
+@pytest.mark.parametrize("detail", [2, 8])
+def test_a_class_may_be_just_three_bursts(detail):
+    shots = np.arange(12).repeat(10)
+    found = groups(frames(scenes(12, detail=detail), shots), shots % 4)
+    assert adjusted_rand_score(shots, found) > 0.95
+
+
 def test_one_burst_among_many_photos_is_found_and_nothing_else():
     shots = np.r_[np.arange(400), 7, 7]
     assert adjusted_rand_score(shots, groups(frames(scenes(400), shots))) == 1
@@ -83,7 +90,7 @@ def test_no_chain_of_neighbours_swallows_a_class(pattern):
         else:
             image[np.hypot(down - 16, across - 16) < 12] += 120
             image[y : y + 2 * label, x : x + 4] = 10
-    assert np.bincount(groups(images.astype("u1"), labels)).max() <= 25
+    assert np.bincount(groups(images.astype("u1"), labels)).max() <= 50
 
 
 def test_images_of_one_colour_repeat_by_chance():

@@ -21,7 +21,8 @@ _PAIRS_EACH = 16  # which is enough to connect a burst
 _BLOCK = 1026  # points that are all compared with each other. Half of it must exceed twice any k.
 _TREES = 3
 _FEWEST = 7
-_MUCH_OF_A_CLASS, _WIDE = 0.25, 0.6  # of its inputs, and of its spread
+_MUCH, _MOST = 0.25, 0.5  # of a class's inputs
+_WIDE = 0.6  # of its spread
 _GAP = 1.7  # times the longest pair of a group
 
 
@@ -38,14 +39,16 @@ def near_pairs(
     if len(classes) < _FEWEST:
         return NO_PAIRS
     pairs = np.hstack([_pairs_in(points, classes, by_chance) for points in views])
-    groups, chained = components(pairs, len(classes)), np.zeros(len(classes), bool)
-    # Where a chain runs through much of a class, new inputs will be just as near.
+    groups = components(pairs, len(classes))
     parts = groups * (np.ptp(classes) + 1) + classes
-    large = _sizes(parts) > _MUCH_OF_A_CLASS * _sizes(classes)
-    for points in views if large[pairs[0]].any() else ():
-        wide = _variances(points, parts)[1] > _WIDE**2 * _variances(points, classes)[1]
-        chained |= np.isin(groups, groups[large & wide])
-    return pairs[:, ~chained[pairs[0]]]
+    shares = _sizes(parts) / _sizes(classes)
+    if shares[pairs[0]].max(initial=0) <= _MUCH:
+        return pairs
+    # Where a chain runs through much of a class, new inputs will be just as near. A burst may be
+    # wide too, in a view that shows only its noise.
+    wide = [_variances(x, parts)[1] > _WIDE**2 * _variances(x, classes)[1] for x in views]
+    chained = ((shares > _MUCH) & np.all(wide, axis=0)) | ((shares > _MOST) & np.any(wide, axis=0))
+    return pairs[:, ~np.isin(groups[pairs[0]], groups[chained])]
 
 
 def components(pairs: np.ndarray, count: int) -> np.ndarray:
