@@ -17,7 +17,7 @@ from uqbench.questions import METRICS
 from uqbench.runs.analysis import measured_columns
 from uqbench.runs.scores import MethodScores, Scores
 from uqbench.statistics import influence
-from uqbench.statistics.intervals import Measurement, Sampling, compare, interval
+from uqbench.statistics.intervals import Measurement, Sampling, compare, interval, widening
 
 RECORD = synthetic_run({"any": 1}, [0], 5).record.benchmarks["toy"]
 
@@ -251,3 +251,10 @@ def test_small_gaps_and_rare_failures_fare_no_worse_than_the_manual_says():
     print(f"\nA gap of 0.02 found, by seeds: {power}. Covered with rare failures: {covered:.0%}")
     assert power[3] >= 0.1 and power[5] >= 0.45 and power[10] >= 0.95
     assert covered >= 0.38
+
+
+def test_an_error_widens_as_if_each_group_were_one_input():
+    groups = np.array([0] * 6 + [1] * 3 + [2, 3, 4])
+    means = np.random.default_rng(0).normal(size=(20_000, 5))[:, groups].mean(axis=1)
+    names = pd.Series(["a"] * 6 + ["b"] * 3 + ["", "", None])
+    assert widening(names) == pytest.approx(means.std() * 12**0.5, rel=0.02)

@@ -11,7 +11,7 @@ from uqbench.runs.record import IMPORTED, BenchmarkRecord
 from uqbench.runs.run import Run
 from uqbench.runs.scores import MethodScores, Scores, unranked
 from uqbench.statistics import influence
-from uqbench.statistics.intervals import Measurement, Sampling, interval
+from uqbench.statistics.intervals import Measurement, Sampling, interval, widening
 
 ACCURACY_SLACK = 0.01
 """How far under the median method's accuracy the recommended one may be, at two standard errors."""
@@ -74,7 +74,8 @@ def recommend(run: Run, benchmark: str, scores: Scores | None = None) -> Recomme
     choosing = [first for first, _ in halves.values() if len(first)]
     unseen = {name: second for name, (_, second) in halves.items()}
     rest = scores.inside
-    if held_out := _with_validation(run.rows("validation", benchmark), methods):
+    if held_out := _with_validation(validation := run.rows("validation", benchmark), methods):
+        named = validation.loc[validation["method"] == next(iter(methods))].drop_duplicates("index")
         count = next(iter(held_out.values())).uncertainty.shape[1]
         inside = np.arange(len(scores.inputs), count)
         measured = {x: _measured(own, inside, inside, choosing) for x, own in held_out.items()}
@@ -82,12 +83,13 @@ def recommend(run: Run, benchmark: str, scores: Scores | None = None) -> Recomme
         inside, rest = _halves(scores.inputs, scores.inside)
         if not len(inside):  # a single group
             inside, rest = rest[::2], rest[1::2]
+        named = scores.inputs.iloc[inside]
         measured = {
             x: _measured(own, scores.inside, inside, choosing) for x, own in methods.items()
         }
     results = run.rows("results", benchmark)
     times = results[results["metric"] == "predict_seconds"].groupby("method")["value"].mean()
-    candidates = _judged(measured, times.to_dict(), inside)
+    candidates = _judged(measured, times.to_dict(), inside, widening(named["group"]))
     chosen = next(label for label, each in candidates.items() if each.verdict == "recommended")
     own = _measured(methods[chosen], scores.inside, rest, unseen.values())
     groups = group_numbers(scores.inputs["group"])
@@ -161,7 +163,7 @@ def _measured(
 
 
 def _judged(
-    measured: dict[str, _Measured], seconds: dict[str, float], inside: np.ndarray
+    measured: dict[str, _Measured], seconds: dict[str, float], inside: np.ndarray, widened: float
 ) -> dict[str, Candidate]:
     by_accuracy = sorted((each.accuracy for each in measured.values()), key=lambda x: x.mean)
     usual = by_accuracy[(len(by_accuracy) - 1) // 2]
@@ -169,7 +171,7 @@ def _judged(
     for label, each in measured.items():
         # With few inputs, a method that classifies worse may look equal by luck.
         error = (each.accuracy.influence - usual.influence)[inside].std() / len(inside) ** 0.5
-        if each.accuracy.mean - 2 * error < usual.mean - ACCURACY_SLACK:
+        if each.accuracy.mean - 2 * widened * error < usual.mean - ACCURACY_SLACK:
             verdicts[label] = "less accurate"
     merits = {label: each.merit for label, each in measured.items() if label not in verdicts}
     best = max(merits.values())

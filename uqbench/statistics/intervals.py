@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, logit, ndtri, stdtrit
 
 ALPHA = 0.05
@@ -62,6 +63,12 @@ class Sampling:
     def quantile(self, alpha: float) -> float:
         """z, but for the widening that a few groups or inputs call for."""
         return _quantile(self.units - 1, 1 - alpha / 2)
+
+
+def widening(groups: pd.Series) -> float:
+    """How many times a standard error grows if each group counts once. An empty name is none."""
+    sizes = groups[groups != ""].value_counts().to_numpy(float)
+    return float(np.sqrt(1 + (sizes * (sizes - 1)).sum() / max(len(groups), 1)))
 
 
 def interval(

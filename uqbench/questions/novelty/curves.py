@@ -8,6 +8,7 @@ import numpy as np
 
 from uqbench.drawing.sheet import CONTEXT, GREY, Sheet, curves_sheet, in_groups, line
 from uqbench.statistics.curves import REJECTED, rejection_curve, rejection_error, roc_curve
+from uqbench.statistics.intervals import widening
 
 if TYPE_CHECKING:
     from uqbench.report.view import View
@@ -38,6 +39,8 @@ def rejection(view: View) -> Sheet | None:
             for label, by_seed in correct.items()
         }
         best = np.minimum(1, len(scores.inside) / len(pool) / (1 - REJECTED))
+        named = scores.inputs["group"]
+        reach = 1.96 * max(widening(named.iloc[side]) for side in (scores.inside, outside))
         floor = min(curve.min() for curve in curves.values())
         margin = max(0.04 * (1 - floor), 0.002)
         for group in groups:
@@ -48,7 +51,7 @@ def rejection(view: View) -> Sheet | None:
                 if label not in group:
                     axes.plot(REJECTED, mean, **CONTEXT)
                     continue
-                error = 1.96 * rejection_error(
+                error = reach * rejection_error(
                     scores.methods[label].uncertainty[0, pool],
                     np.concatenate([correct[label][0], wrong]),
                     np.arange(len(pool)) >= len(scores.inside),
