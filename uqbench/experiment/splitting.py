@@ -105,11 +105,11 @@ def _add_test_split(splits: dict[str, Subset], inside: Reader, spec: Benchmark, 
 
 
 def _validation_size(train: Subset, spec: Benchmark) -> int | float:
-    """By default up to a third, where the usual share would hold many inputs but few groups."""
+    """By default up to a third, where the inputs come in groups and the share would hold few."""
     size = spec.validation_size
-    if "validation_size" in spec.model_fields_set or train.unit_count == len(train):
+    if "validation_size" in spec.model_fields_set or train.unit_count > 0.9 * len(train):
         return size
-    return max(size, min(1 / 3, min(ENOUGH_GROUPS, size * len(train)) / train.unit_count))
+    return max(size, min(1 / 3, ENOUGH_GROUPS / train.unit_count))
 
 
 def _divide(subset: Subset, size: int | float, key: str) -> tuple[Subset, Subset]:

@@ -23,7 +23,7 @@ from uqbench.store.files import cache_folder, replacing, require_writable, write
 Result = TypeVar("Result")
 MOST_KEPT_BYTES = 20 * 10**9
 HASHES, SKETCHES = "hashes" + ROWS, "sketches" + ROWS
-_SKETCHED_AT_ONCE = 2**22  # bytes
+_SKETCHED_AT_ONCE = 2**24  # bytes
 _WORTH_A_WORD = 10**9
 _IMAGES_PER_TASK = 16
 _MAX_THREADS = 16
