@@ -166,7 +166,7 @@ def test_a_graph_is_served_and_never_left_stale(uqbench, scene_run, files, tmp_p
     assert b".py" not in graph
     onnx.checker.check_model(graph, full_check=True)
     (out / "detector.onnx").write_bytes(b"quantised by its user")
-    assert "Move it away" in uqbench(command, scene_run, out, status=2)
+    assert "--overwrite" in uqbench(command, scene_run, out, status=2)
     assert (out / "detector.onnx").read_bytes() == b"quantised by its user"
     (out / "detector.onnx").write_bytes(graph)
     uqbench(command + " --keep 0.5", scene_run, out)
