@@ -180,6 +180,7 @@ def test_another_order_of_the_classes_is_named(tmp_path, order):
     torch.save(learn(network("plain", 8, 12), images, labels).state_dict(), "a.pt")
     (tmp_path / "wide.py").write_text("from .nets import plain\nnet = lambda n: plain(8, n)")
     flags = {"train": "parts", "backbone": "wide.py:net", "checkpoint": "a.pt"}
+    flags["independent"] = True  # since every split holds the one picture of each class
     with pytest.raises(BadInput, match=r"and 1\.000 in another") as refusal:
         run(**flags)
     classes = shlex.split(str(refusal.value))[-1]
