@@ -12,8 +12,8 @@ from torch import nn
 from uqbench.experiment.configured import Labels
 from uqbench.experiment.experiment import Experiment
 from uqbench.experiment.flags import FLAGS
-from uqbench.experiment.objects import ID_SPLITS, Objects
-from uqbench.experiment.schema import Benchmark, Suite
+from uqbench.experiment.objects import Objects
+from uqbench.experiment.schema import ID_SPLITS, Benchmark, Suite
 from uqbench.interface.method import Method
 from uqbench.interface.posthoc import PostHoc
 from uqbench.jobs.placement import Placement

@@ -7,10 +7,11 @@ from uqbench.detector.detector import Detector
 from uqbench.detector.feeds import given_feed
 from uqbench.detector.manifest import Code, DetectorRecord
 from uqbench.detector.training_data import training_data_in
+from uqbench.experiment.schema import ID_SPLITS
 from uqbench.jobs.fitted import Fitted
 from uqbench.plugins.registry import is_built_in
 from uqbench.plugins.saved import SavedMethod
-from uqbench.runs.identity import ID_SPLITS, UNNAMED, of_objects
+from uqbench.runs.identity import UNNAMED, of_objects
 from uqbench.store.tensors import state_digest
 
 

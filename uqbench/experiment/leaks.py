@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from uqbench.experiment.schema import ID_SPLITS
 from uqbench.inputs.duplicates import Likeness, copies_from, grouped, likeness
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.subset import Subset
@@ -14,7 +15,6 @@ USUAL_IN_TEST = 0.08
 that figures on it compare."""
 LEAST_LEFT = 0.25
 """If less of a split is left, that is likely to be the part of the leak which was not found."""
-_ORDER = ("train", "validation", "test")
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Sealed:
 
 def sealed(splits: dict[str, Subset], kind: InputKind, published: set[str]) -> Sealed:
     """Each split in groups, and without what an earlier one holds. `published` ones stay so."""
-    result, names = Sealed(dict(splits)), [name for name in _ORDER if name in splits]
+    result, names = Sealed(dict(splits)), [name for name in ID_SPLITS if name in splits]
     if published >= {*names}:
         return result
     found = dict(zip(names, likeness(kind, [splits[name] for name in names]), strict=True))

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from uqbench.experiment.module_reader import ModuleReader, Passes
+from uqbench.experiment.schema import ID_SPLITS
 from uqbench.inputs.labels import speller
 from uqbench.inputs.objects import ObjectReader
 from uqbench.inputs.outputs.kind import ClassifierOutputs
@@ -17,8 +18,6 @@ from uqbench.inputs.tables import some
 from uqbench.inputs.tensors.class_names import naming_of
 from uqbench.interface.model import Outputs
 from uqbench.messages.errors import BadInput
-
-ID_SPLITS = ("train", "validation", "test")
 
 
 @dataclass

@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from uqbench.experiment.leaks import USUAL_IN_TEST
+from uqbench.experiment.schema import ID_SPLITS
 from uqbench.inputs.duplicates import copies_from, likeness
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.subset import Subset
@@ -20,7 +21,7 @@ def _shared(first: Subset, second: Subset) -> list[tuple[str, str]]:
 
 def duplicates(splits: dict[str, Subset], ood: dict[str, Subset]) -> list[str]:
     """One sentence for each OoD set and each split or other OoD set that hold identical inputs."""
-    inside = {f"the {x} split": splits[x] for x in ("train", "validation", "test") if x in splits}
+    inside = {f"the {x} split": splits[x] for x in ID_SPLITS if x in splits}
     outside = {f"the OoD set {name}": subset for name, subset in ood.items()}
     sentences = []
     for (one, first), (other, second) in combinations((inside | outside).items(), 2):

@@ -32,6 +32,7 @@ from uqbench.messages.validation import (
 )
 from uqbench.questions import QUESTIONS
 
+ID_SPLITS = ("train", "validation", "test")
 MAX_SEEDS = 1000
 MAX_SIZE = 4096
 MAX_DEPTH = 32

@@ -8,7 +8,7 @@ import pandas as pd
 
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.neighbours import components
-from uqbench.inputs.subset import Subset
+from uqbench.inputs.subset import Subset, first_positions
 
 _COMMON_COPIES, _COMMON_SHARE = 50, 0.05
 """An input with more copies than both, such as a row of zeros, will come again in new data too."""
@@ -46,19 +46,13 @@ def likeness(kind: InputKind, subsets: list[Subset]) -> list[Likeness]:
 def grouped(subset: Subset, near: np.ndarray) -> Subset:
     """With those groups, joined to any that the user gave."""
     positions = np.arange(len(subset))
-    links = [[positions, _firsts(near)], [positions, subset.firsts]]
+    links = [[positions, first_positions(near)], [positions, first_positions(subset.units)]]
     joined = components(np.hstack(links), len(subset))
     # Blank slices, say, can link all patients. Then the user's groups are the better guide.
     chained = subset.groups and np.bincount(joined).max() > len(subset) / 2
     if chained or joined.max() + 1 == subset.unit_count:
         return subset
-    return replace(subset, alike=subset.rows[_firsts(joined)])
-
-
-def _firsts(numbers: np.ndarray) -> np.ndarray:
-    """For each, the first position that has its number."""
-    _, first, inverse = np.unique(numbers, return_index=True, return_inverse=True)
-    return first[inverse]
+    return replace(subset, alike=subset.rows[first_positions(joined)])
 
 
 def copies_from(earlier: Likeness, later: Likeness) -> np.ndarray:

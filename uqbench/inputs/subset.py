@@ -23,6 +23,12 @@ def read_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return copied
 
 
+def first_positions(numbers: np.ndarray) -> np.ndarray:
+    """For each, the first position that has its number."""
+    _, first, inverse = np.unique(numbers, return_index=True, return_inverse=True)
+    return first[inverse]
+
+
 @dataclass(frozen=True)
 class Subset:
     name: str
@@ -74,11 +80,6 @@ class Subset:
     @property
     def unit_count(self) -> int:
         return int(self.units.max(initial=-1)) + 1
-
-    @property
-    def firsts(self) -> np.ndarray:
-        """For each input, the position of its group's first."""
-        return np.unique(self.units, return_index=True)[1][self.units]
 
     @cached_property
     def digest(self) -> str:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.experiment.schema import ID_SPLITS
 from uqbench.inputs.subset import Subset
 from uqbench.jobs.plan import BenchmarkPlan, Plan
-from uqbench.runs.identity import ID_SPLITS, of_objects
+from uqbench.runs.identity import of_objects
 from uqbench.runs.record import BenchmarkRecord, MethodRecord, OodRecord, Provenance, SplitRecord
 from uqbench.sources.source import Source
 from uqbench.store.code import joined

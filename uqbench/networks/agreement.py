@@ -49,6 +49,12 @@ def agree(one: Tensor, other: Tensor, anatomy: Anatomy, tolerance: float = TOLER
     return one.shape == other.shape and bool((one - other).abs().max() <= allowed)
 
 
+def rebuilds(logits: Tensor, returned: Tensor, anatomy: Anatomy) -> bool:
+    """Whether the logits that uqbench takes from the head give what the module returned."""
+    rebuilt = logits[:, -anatomy.outputs :].to(returned.device)
+    return gives(rebuilt, returned, max(anatomy.rounding, TOLERANCE / 4))
+
+
 def require_repeatable(module: nn.Module, anatomy: Anatomy, inputs: Any, returned: Tensor) -> None:
     # The same kernels run again, so no allowance is made for half precision.
     again = returned_by(module, anatomy, inputs).float()
@@ -108,8 +114,7 @@ def confirm(module: nn.Module, anatomy: Anatomy, inputs: Any, logits: Tensor, na
     """The anatomy was found on a few inputs. Refuse it unless uqbench's `logits` hold on these."""
     own = returned_by(module, anatomy, inputs)
     require_own_batch(module, anatomy, inputs, own)
-    rebuilt = logits[:, -anatomy.outputs :].to(own.device)
-    if anatomy.linear and not gives(rebuilt, own, max(anatomy.rounding, TOLERANCE / 4)):
+    if anatomy.linear and not rebuilds(logits, own, anatomy):
         raise BadInput(
             f"On {name}, the model changes the output of {anatomy.head!r} before returning it. "
             "Return that output as it is, or pass each set as uqbench.Outputs."

@@ -8,10 +8,10 @@ from torch import nn
 from uqbench.interface.model import Classifier
 from uqbench.messages.errors import BadInput
 from uqbench.networks.adapters import as_model, examined, probe
-from uqbench.networks.agreement import TOLERANCE, returned_by
+from uqbench.networks.agreement import rebuilds, returned_by
 from uqbench.networks.architecture import Architecture
 from uqbench.networks.checkpoints import Checkpoint, load_into
-from uqbench.networks.heads import Anatomy, gives
+from uqbench.networks.heads import Anatomy
 
 
 def first_channels(architecture: Architecture, checkpoint: Checkpoint | None) -> int | None:
@@ -69,8 +69,7 @@ def trained_classifier(
         layers = getattr(model.backbone.layers, "whole", model.backbone.layers)
         layers.load_state_dict(weights | _blank_head(layers, anatomy.head), strict=False)
         model.head = theirs.head
-        rebuilt = model(probe(shape)).logits[:, -anatomy.outputs :]
-        if gives(rebuilt, own, max(anatomy.rounding, TOLERANCE / 4)):
+        if rebuilds(model(probe(shape)).logits, own, anatomy):
             return model, description
         raise BadInput(
             f"{name} gives other logits each time that it is built and given {checkpoint.path}, so "

@@ -1,18 +1,16 @@
 """Which experiment a run belongs to: its suite or its training data, whatever its other flags."""
 
-import shlex
 from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 
-from uqbench.experiment.schema import built_in_suites
-from uqbench.runs.record import IMPORTED, Provenance, RunRecord
+from uqbench.experiment.schema import ID_SPLITS, built_in_suites
+from uqbench.runs.record import IMPORTED, Provenance, RunRecord, words_of
 from uqbench.runs.run import Run
 from uqbench.store.origin import Origin
 
 UNNAMED = "data"
 """What `compare` calls data that it is given no name for."""
-ID_SPLITS = ("train", "validation", "test")
 
 
 def of_suite(file: Path, out: Path) -> Origin:
@@ -70,11 +68,7 @@ def _digests(record: RunRecord, made: Provenance, splits: Iterable[str]) -> list
 
 
 def _of_command(record: RunRecord, made: Provenance, folder: Path | None) -> Origin:
-    try:
-        words = shlex.split(made.command)
-    except ValueError:  # edited by hand
-        words = []
-    words = [x for word in words for x in (word.split("=", 1) if word[:2] == "--" else [word])]
+    words = words_of(made.command)
     flags = dict(pairwise(words))
     if words[1:2] == ["import"]:
         return of_import(record, flags.get("--method", ""))

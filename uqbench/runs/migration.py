@@ -1,6 +1,5 @@
 """Brings what an earlier uqbench stored up to today's format. It changes nothing on disk."""
 
-import shlex
 from itertools import pairwise
 from pathlib import PureWindowsPath
 
@@ -8,7 +7,7 @@ import pandas as pd
 
 from uqbench.questions import METRICS
 from uqbench.questions.question import JOB
-from uqbench.runs.record import FORMAT_VERSION, UNHASHED, RunRecord
+from uqbench.runs.record import FORMAT_VERSION, UNHASHED, RunRecord, words_of
 from uqbench.runs.results import job_results
 from uqbench.runs.run import COLUMNS, Run, stacked
 
@@ -57,10 +56,6 @@ def _note_checkpoint(record: RunRecord, name: str) -> None:
 
 
 def _plugins_in(command: str) -> list[str]:
-    try:
-        words = shlex.split(command)
-    except ValueError:  # edited by hand
-        return []
-    words = [x for word in words for x in (word.split("=", 1) if word[:2] == "--" else [word])]
+    words = words_of(command)
     # A Windows path may be divided by either slash, so this reads the paths of both systems.
     return [PureWindowsPath(path).name for flag, path in pairwise(words) if flag == "--plugin"]

@@ -1,5 +1,6 @@
 """The contents of `run.json`."""
 
+import shlex
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -130,6 +131,15 @@ class Provenance(BaseModel):
     hardware: str
     plugins: list[str] = []
     """The names of the plugin files that the run was given."""
+
+
+def words_of(command: str) -> list[str]:
+    """Those of a stored command, with `--flag=value` as two."""
+    try:
+        words = shlex.split(command)
+    except ValueError:  # edited by hand
+        return []
+    return [x for word in words for x in (word.split("=", 1) if word[:2] == "--" else [word])]
 
 
 class RunRecord(BaseModel):

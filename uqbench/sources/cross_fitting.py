@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uqbench.inputs.subset import Subset
+from uqbench.inputs.subset import Subset, first_positions
 from uqbench.interface.dataset import Data
 from uqbench.sources.source import Source
 from uqbench.store.files import digest
@@ -21,7 +21,9 @@ def pooled(sides: list[Subset]) -> Subset:
     groups = [group for side in sides for group in replace(side, alike=None).groups or ()]
     positions, starts = np.arange(len(labels)), np.cumsum([0, *map(len, sides)])
     data = Data(positions[:, None], groups=groups if len(groups) == len(labels) else None)
-    alike = np.concatenate([x.firsts + start for x, start in zip(sides, starts, strict=False)])
+    alike = np.concatenate(
+        [first_positions(x.units) + start for x, start in zip(sides, starts, strict=False)]
+    )
     content = digest([side.digest for side in sides])
     return Subset(sides[0].name, data, positions, labels, content, alike)
 

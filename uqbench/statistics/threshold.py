@@ -30,15 +30,18 @@ class HeldOut:
         inputs = f"{len(self.scores):,} held-out input{'s' * (len(self.scores) != 1)}"
         return inputs if self.count == len(self.scores) else f"{self.count:,} groups of {inputs}"
 
+    def _rank(self, keep: float) -> float:
+        """How many of the `count` a threshold must accept to keep that share."""
+        return round(keep * (self.count + 1), 6)  # 0.55 × 100 is 55.00000000000001
+
     def quantile(self, keep: float) -> float:
         """The score under which that share of new inputs falls. Infinite if they are too few."""
         order = np.argsort(self.scores)
-        # Rounded, since 0.55 × 100 is 55.00000000000001.
-        enough = self._weights[order].cumsum().round(6) >= round(keep * (self.count + 1), 6)
+        enough = self._weights[order].cumsum().round(6) >= self._rank(keep)
         return float(self.scores[order][enough].min(initial=np.inf))
 
     def can_promise(self, keep: float) -> bool:
-        return round(keep * (self.count + 1), 6) <= self.count
+        return self._rank(keep) <= self.count
 
     def threshold(self, keep: float) -> float:
         """The strictest that they show to accept that share, or else one that accepts them all."""
@@ -54,7 +57,7 @@ class HeldOut:
 
     def ties_at(self, keep: float) -> bool:
         """Whether equal scores make the threshold accept more than was asked for."""
-        return self.kept(self.threshold(keep)) >= round(keep * (self.count + 1), 6) + 1
+        return self.kept(self.threshold(keep)) >= self._rank(keep) + 1
 
     def expected_share(self, threshold: float) -> tuple[float, float]:
         """The 95% range of the share of new inputs under the k-th of n: Beta(k, n + 1 − k)."""
