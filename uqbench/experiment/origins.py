@@ -59,7 +59,8 @@ class Origins:
         ] * (stem in self.registry.datasets)
         self.warnings += clash
         spec = self.spec
-        how |= {"label": spec.label, "classes": [*(spec.classes or ()), *(spec.hold_out or ())]}
+        how = {"label": spec.label, "text": spec.text, "ignore": spec.ignore} | how
+        how["classes"] = [*(spec.classes or ()), *(spec.hold_out or ())]
         try:
             return open_user_data(path, skip_bad=spec.skip_bad, root=self.root, **how), None
         except BadInput as error:

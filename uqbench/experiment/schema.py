@@ -118,7 +118,13 @@ class Benchmark(QUESTION_KEYS, Settings):
     test_size: Annotated[PositiveInt | Annotated[float, Field(gt=0, lt=1)], _SPLITTING] = 0.2
     """The number or the share of inputs that make the test split, if the data has none."""
     label: Annotated[str | None, _SPLITTING] = None
-    """The column of a CSV that holds the classes, if it is not named label, class or target."""
+    """The column of a table that holds the classes, if it is not named label, class or target."""
+    text: Annotated[str | None, _SPLITTING] = None
+    """The column of a table that holds the texts to classify, if the table does not tell."""
+    ignore: Annotated[Names, Flag(DATA, commas=True, may_hold_commas=True, with_suite=False)] = (
+        Field(default_factory=list)
+    )
+    """Columns of a table that are no inputs, such as a customer's number."""
     group: Annotated[str | None, _SPLITTING] = None
     """Keep related inputs, such as one patient's, in one split. Give a CSV column, an npz array or
     a regular expression for file names."""

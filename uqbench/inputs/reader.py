@@ -25,6 +25,10 @@ class Reading:
     """A column, or a regular expression for file names."""
     label: str | None = None
     """The column or array of classes, if its name does not tell."""
+    text: str | None = None
+    """The column of texts, if the table does not tell."""
+    ignore: Sequence[str] = ()
+    """Columns that are no inputs."""
     classes: Sequence[str] = ()
     """Labels that are classes, however much they look like a gap or a slip."""
     skip_bad: bool = False
