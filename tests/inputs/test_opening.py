@@ -267,7 +267,7 @@ def test_faults_in_an_npz_are_named(tmp_path, arrays, message):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("a.npz", "not a readable npz"), ("a.xlsx", "not a folder"), ("b", "exist")],
+    [("a.npz", "not a readable npz"), ("a.docx", "not a folder"), ("b", "exist")],
 )
 def test_other_paths_are_refused(tmp_path, name, message):
     if "." in name:

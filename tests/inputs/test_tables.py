@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from uqbench.inputs import tables
-from uqbench.inputs.tables import numbers, read_table
+from uqbench.inputs.tables import limits, numbers, read_table
 from uqbench.messages.errors import BadInput
 
 
@@ -56,7 +55,7 @@ def test_marked_formulas_are_restored(read):
 
 
 def test_chunks_join_in_order(read, monkeypatch):
-    monkeypatch.setattr(tables, "_CELLS_PER_CHUNK", 4)
+    monkeypatch.setattr(limits, "CELLS_PER_CHUNK", 4)
     table = read(";a;;b\n" + "".join(f"0;{row};;{row},5\n" for row in range(9)))
     assert numbers(table, ["a", "b"]).tolist() == [[row, row + 0.5] for row in range(9)]
 
@@ -87,7 +86,7 @@ def test_faults_are_named(read, content, message):
 
 
 def test_a_file_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_BYTES", 4)
+    monkeypatch.setattr(limits, "MAX_BYTES", 4)
     with pytest.raises(BadInput, match="limit"):
         read("a,b\n1,2\n")
 

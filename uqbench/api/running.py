@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from uqbench.experiment.flags import FLAGS, command, from_here, parse_flags
 from uqbench.experiment.schema import Benchmark, Suite, built_in_suites, find_suite, read_suite
+from uqbench.inputs.tables import stem
 from uqbench.messages.errors import BadInput
 from uqbench.messages.flags import spelt
 
@@ -82,7 +83,7 @@ def _suite(name: str | None, keys: dict[str, Any]) -> tuple[str, Suite, Path]:
         if "train" not in keys:
             raise BadInput("Name a suite, as in `uqbench run quick`, or your data with --train.")
         spec = Benchmark.parse(keys, "The flags")
-        name = Path(os.path.abspath(spec.train)).stem or "data"  # noqa: PTH100 (keeps links)
+        name = stem(Path(os.path.abspath(spec.train))) or "data"  # noqa: PTH100 (keeps links)
         return name, Suite(benchmarks={name: spec}), Path.cwd()
     for key in (key for key in keys if not FLAGS[key].about.with_suite):
         raise BadInput(f"{spelt(key)} cannot go with a suite. Put it in the suite.")

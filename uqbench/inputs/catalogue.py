@@ -15,7 +15,7 @@ from uqbench.inputs.decoded import Loaded
 from uqbench.inputs.label_faults import gaps, slips
 from uqbench.inputs.labels import class_key, speller
 from uqbench.inputs.reader import Reader, Reading
-from uqbench.inputs.tables import some
+from uqbench.inputs.tables import some, stem
 from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput
 from uqbench.store.cache import stamp
@@ -66,7 +66,7 @@ class FileReader(Reader):
     ) -> None:
         path = Path(os.path.normpath(reading.path.absolute()))
         self.kind, self.reading = kind, reading
-        self.name = printable(name or (path.name if path.is_dir() else path.stem)) or "data"
+        self.name = printable(name or (path.name if path.is_dir() else stem(path))) or "data"
         self.notes = list(notes)
         self.ids = catalogue.ids
         self._groups = catalogue.groups

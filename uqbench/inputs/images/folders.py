@@ -16,7 +16,7 @@ from uqbench.inputs.catalogue import (
 from uqbench.inputs.images.files import ImageFiles
 from uqbench.inputs.labels import speller
 from uqbench.inputs.reader import Reading
-from uqbench.inputs.tables import SUFFIXES, some
+from uqbench.inputs.tables import is_table, some
 from uqbench.messages.errors import BadInput
 
 _READABLE = ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .jp2 .avif"
@@ -135,7 +135,7 @@ def _require_class_folders(folder: Path, places: list[Place]) -> None:
 
 
 def _label_files(folder: Path) -> list[Path]:
-    return [file for file in folder.iterdir() if file.suffix.lower() in (".txt", *SUFFIXES)]
+    return [file for file in folder.iterdir() if file.suffix.lower() == ".txt" or is_table(file)]
 
 
 def _has_split_folders(folder: Path, places: list[Place]) -> bool:

@@ -1,4 +1,4 @@
-"""A CSV that lists image files, by their paths or by their names alone."""
+"""A table that lists image files, by their paths or by their names alone."""
 
 import os
 import re
@@ -84,7 +84,7 @@ def _folder_of(reading: Reading, cells: pd.Series) -> Path | None:
         return start
     found = [*filter(holds_them, islice(_folders_below(starts[0]), _MOST_FOLDERS))]
     # train/ and test/ may each count their images from 0.
-    found = [x for x in found if reading.path.stem.lower() in x.name.lower()] or found
+    found = [x for x in found if tables.stem(reading.path).lower() in x.name.lower()] or found
     if found[1:]:
         raise BadInput(
             f"The images that {reading.path} names are in both {found[0]} and {found[1]}. Name "
