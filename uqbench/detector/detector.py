@@ -1,7 +1,7 @@
 """The detector: preprocessing, a fitted method and a threshold. It classifies, and may reject."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,6 +9,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -50,7 +51,8 @@ class Detector:
 
     One that was exported takes a path (an image, a folder, a CSV or an npz), an image file's bytes,
     an open file, a PIL image, an array with one input or a batch, a DataFrame of features, or an
-    iterable of paths, bytes, files, images and arrays. One from `fit` takes what it was fitted on:
+    iterable of paths, bytes, files, images and arrays. One for texts takes every string as a text,
+    and files only as a `pathlib.Path`. One from `fit` takes what it was fitted on:
     a batch of preprocessed tensors, a Dataset or a DataLoader, or else `Outputs`.
     """
 
@@ -60,7 +62,7 @@ class Detector:
         self.record, self.feed, self.classes = record, feed, record.classes
         self.threshold = record.threshold
         """An input is accepted if its uncertainty is at most this, and it is no dead frame."""
-        self._method, self._encoder, self._limit = method, encoder, BatchLimit()
+        self._method, self._encoder, self._limit = method, encoder, BatchLimit(device=feed.device)
 
     @property
     def notes(self) -> list[str]:
@@ -90,8 +92,9 @@ class Detector:
         for paths, errors, values in self.feed.batches(inputs, self.feed.batch_size):
             for path, error in (each for each in zip(paths, errors, strict=True) if each[1]):
                 raise BadInput(f"{path or 'An input'} cannot be scored: {error}.")
-            batches = self._limit.map(partial(self._scored, values), count_of(values))
-            parts += [answer for answer, _ in batches]
+            batches, back = self._in_batches(self._scored, values)
+            whole = vars(joined_predictions([answer for answer, _ in batches]))
+            parts.append(Prediction(**{k: x[back] for k, x in whole.items() if x is not None}))
         return joined_predictions(parts)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
@@ -125,8 +128,20 @@ class Detector:
 
     def decide(self, values: Any) -> list[Decision]:
         """For a batch as the feed gives it."""
-        batches = self._limit.map(partial(self._decisions, values), count_of(values))
-        return [decision for batch in batches for decision in batch]
+        batches, back = self._in_batches(self._decisions, values)
+        decisions = [decision for batch in batches for decision in batch]
+        return [decisions[at] for at in back]
+
+    def _in_batches(
+        self, work: Callable[[Any, slice], Any], values: Any
+    ) -> tuple[list[Any], list[int]]:
+        """With where each input went, since sequences go in order of length."""
+        kind, count = self.record.preprocessing, count_of(values)
+        lengths, order = kind.lengths(values.numpy()) if kind else None, np.arange(count)
+        if lengths is not None:
+            order = np.argsort(lengths, kind="stable")
+            values, lengths = values[order], lengths[order]
+        return [*self._limit.map(partial(work, values), count, lengths)], order.argsort().tolist()
 
     def _origin(self, out: Path) -> Origin | None:
         """Its relative marks hold only in the folder that it was loaded from."""
@@ -169,7 +184,7 @@ class Detector:
 
     def _faults(self, inputs: Any) -> list[tuple[str, Tensor]]:
         kind, limits = self.record.preprocessing, self.record.frame_limits
-        return kind.faults(inputs, limits) if kind and limits else []
+        return kind.faults(inputs, limits) if kind else []
 
     def _verdict(self, answer: Prediction, faults: list[tuple[str, Tensor]]) -> Verdict:
         logs, uncertainty = answer.log_probabilities.double(), answer.uncertainty.double()

@@ -102,7 +102,7 @@ class Exported:
 
     def _about_dead_frames(self) -> list[str]:
         if not self.dead_frames:
-            return []
+            return [kind.dead] if (kind := self.manifest.preprocessing) and kind.dead else []
         heading = f"Dead frames meet only the threshold, because {self.unchecked}."
         if limits := self.manifest.frame_limits:
             lost = _share(limits.failed, limits.sampled)

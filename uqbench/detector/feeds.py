@@ -60,11 +60,11 @@ class RawFeed(Feed):
 
     def __init__(self, kind: InputKind, columns: list[str] | None, device: torch.device) -> None:
         super().__init__(device)
-        self._kind, self._columns, self._normalise = kind, columns, kind.normaliser(device)
+        self.kind, self._columns, self._normalise = kind, columns, kind.normaliser(device)
         self.batch_size = inference_batch_size(kind.shape, device)
 
     def batches(self, inputs: Any, size: int | None) -> Iterator[Arrived]:
-        incoming = Incoming(self._kind, self._columns)
+        incoming = Incoming(self.kind, self._columns)
         self.notes = incoming.notes
         # One item may be a whole folder, which is there already and so is scored in batches.
         items = map(incoming.read, ([x] for x in inputs) if is_live(inputs) else [inputs])

@@ -93,7 +93,9 @@ def rebuilt(
         encoder.load_state_dict(encoder_weights)
         encoder.to(device).eval()
     assert about.preprocessing is not None
-    feed = RawFeed(about.preprocessing, about.columns, device)
+    feed = RawFeed(
+        about.preprocessing.with_tokeniser(architecture.tokeniser), about.columns, device
+    )
     return Detector(about, saved.restore(registry, device), feed, encoder)
 
 

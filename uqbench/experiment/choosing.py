@@ -1,6 +1,7 @@
 """The network and the recipe that suit a benchmark's data."""
 
 import glob
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,17 @@ from uqbench.experiment.schema import MAX_SEEDS, Benchmark
 from uqbench.inputs.catalogue import natural_order
 from uqbench.inputs.images.sizing import LARGEST_DEFAULT_SIDE
 from uqbench.inputs.kind import NetworkInputs
+from uqbench.inputs.labels import class_key, speller
 from uqbench.inputs.reader import Reader
+from uqbench.inputs.tables import some
+from uqbench.inputs.text.kind import Texts
 from uqbench.messages.errors import BadInput
 from uqbench.networks import own_files
 from uqbench.networks.architecture import Architecture, is_own, timm_models
 from uqbench.networks.built_in import BUILT_IN, FOR_FEATURES, IDENTITY
 from uqbench.networks.checkpoints import read_checkpoint
+from uqbench.networks.hub.description import HubModel, for_images, for_texts, image_preprocessing
+from uqbench.networks.hub.files import HUB, located, names_a_model
 from uqbench.networks.loading import first_channels
 from uqbench.training.recipe import Recipe
 
@@ -29,6 +35,9 @@ class NetworkChoice(NetworkInputs):
     pretrained: bool = False
     frozen: bool = False
     checkpoints: tuple[Path, ...] = ()
+    hub: HubModel | None = None
+    folder: Path | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def seen_the_data(self) -> bool:
@@ -36,7 +45,7 @@ class NetworkChoice(NetworkInputs):
 
     @property
     def from_timm(self) -> bool:
-        return bool(self.name) and self.file is None and not is_own(self.name)
+        return bool(self.name) and not (self.file or self.hub) and not is_own(self.name)
 
     def architecture(self, shape: tuple[int, ...], classes: int) -> Architecture:
         source = own_files.code_of(self.file).code if self.file else None
@@ -47,6 +56,8 @@ class NetworkChoice(NetworkInputs):
             pretrained=self.pretrained,
             source=source,
             file=self.file,
+            hub=self.hub,
+            folder=self.folder,
         )
 
 
@@ -55,6 +66,15 @@ def choose_network(spec: Benchmark, train: Reader, base: Path) -> NetworkChoice:
         return NetworkChoice("")
     spatial, paths = len(train.native_shape()) > 1, _checkpoints(spec.checkpoint or [], base)
     name = (spec.backbone or train.kind.default_backbone).strip()
+    # A folder that happens to have a network's name is not meant.
+    from_hub = (":" in name or "/" in name) and names_a_model(name, base)
+    if from_hub or (paths and not spec.backbone and names_a_model(str(paths[0]), base)):
+        return _from_hub(spec, train, base, name, paths)
+    if train.kind is Texts:
+        raise BadInput(
+            f"{spec.train} holds texts, which {name} cannot read. Name a Hugging Face model, as in "
+            f"--backbone {Texts.default_backbone}, or leave that out."
+        )
     name = name.lower() if is_own(name.lower()) else name
     if paths and name in BUILT_IN and is_own(name):
         raise BadInput(
@@ -87,12 +107,77 @@ def choose_network(spec: Benchmark, train: Reader, base: Path) -> NetworkChoice:
     return network
 
 
+def _from_hub(
+    spec: Benchmark, train: Reader, base: Path, name: str, paths: tuple[Path, ...]
+) -> NetworkChoice:
+    if len(train.native_shape()) == 1:
+        raise BadInput(f"{name} takes texts or images, but {spec.train} holds features. Use `mlp`.")
+    if spec.fine_tune and paths:
+        raise BadInput("Fine-tuning takes a model in --backbone, and no checkpoint.")
+    for path in (path for path in paths if not path.is_dir()):
+        raise BadInput(f"{path} is no folder. Give the one that `save_pretrained` wrote.")
+    # A trainer's checkpoint may lack the tokenizer of the model that it started from.
+    others = [located(name, base)[1]] if spec.backbone and paths else []
+    first = (spec.checkpoint or [name])[0]
+    name, folder = located(
+        first if first.lower().startswith(HUB) or not paths else str(paths[0]), base
+    )
+
+    def described(folder: Path) -> HubModel:
+        if train.kind is not Texts:
+            return for_images(folder, name, bool(paths))
+        return for_texts([folder, *others], name, bool(paths), spec.prefix, spec.fine_tune)
+
+    hub, notes = described(folder), []
+    for other in (other for other in paths[1:] if described(other) != hub):
+        raise BadInput(f"{folder} and {other} differ in their network, tokenizer or classes.")
+    if hub.tokeniser and not paths:
+        notes.append(f"The features are {hub}.")
+    if hub.tokeniser and spec.prefix is None and re.search(r"\be5\b", name.lower()):
+        notes.append(f"{name} was trained on texts with a prefix. Pass --prefix 'query: '.")
+    return NetworkChoice(
+        name,
+        own={} if hub.tokeniser else image_preprocessing([folder, *others], name),
+        channels=hub.config.get("num_channels"),
+        tokeniser=hub.tokeniser,
+        pretrained=not paths,
+        frozen=not (paths or spec.fine_tune),
+        checkpoints=paths,
+        hub=hub,
+        folder=folder,
+        notes=tuple(notes),
+    )
+
+
+def with_its_classes(spec: Benchmark, network: NetworkChoice, readers: list[Reader]) -> Benchmark:
+    """A classifier that names its classes gives their order, and names those that are numbers."""
+    names = network.hub.class_names if network.hub else None
+    if spec.classes or not names:
+        return spec
+    numbers = {class_key(str(at)): name for at, name in enumerate(names)}
+    for reader in (each for each in readers if each.is_users_own):
+        keys = [*map(class_key, reader.class_names)]
+        if {*keys} <= numbers.keys() and not {*keys} <= {*map(class_key, names)}:
+            reader.class_names = [numbers[key] for key in keys]
+    theirs = {name.casefold(): name for name in readers[0].class_names}
+    order = [theirs.get(name.casefold()) or speller(theirs.values())(name) for name in names]
+    if {*order} != {*readers[0].class_names}:
+        raise BadInput(
+            f"{network.name} has the classes {some(names)}, and {spec.train} has "
+            f"{some(readers[0].class_names)}. The data needs every class. If only the names "
+            "differ, list the data's in the model's order, with --classes."
+        )
+    return spec.model_copy(update={"classes": order})
+
+
 def _checkpoints(given: list[str], base: Path) -> tuple[Path, ...]:
     """Each entry is a file, or a pattern whose matches come in natural order."""
     paths: list[Path] = []
     for entry in given:
         path = Path(entry).expanduser()
-        if (base / path).exists() or not glob.has_magic(entry):
+        if entry.lower().startswith(HUB):
+            paths.append(located(entry, base)[1])
+        elif (base / path).exists() or not glob.has_magic(entry):
             paths.append(base / path)
         elif matches := glob.glob(str(path), root_dir=base, recursive=True):  # noqa: PTH207
             paths += [base / match for match in sorted(matches, key=natural_order)]

@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt
 from uqbench.experiment.schema import Benchmark, Seeds
 from uqbench.messages.flags import Flag, flags_of, given_keys, spelt
 from uqbench.messages.validation import Names, Settings
+from uqbench.networks.hub.files import HUB
 
 _PLACE = "Where it runs"
 _WHAT, _WHERE = Flag("Options"), Flag(_PLACE, recorded=False)
@@ -71,11 +72,14 @@ def from_here(keys: dict[str, Any]) -> dict[str, Any]:
     """A suite's paths start from its own folder, and those of flags from the current one."""
 
     def anchored(text: str, names: str) -> str:
+        if text.lower().startswith(HUB) and names != "data":
+            return HUB + anchored(text[len(HUB) :], "data")
         path = Path(text).expanduser()
         if names == "file" and not path.exists() and glob.has_magic(text):
             return str(Path(glob.escape(str(Path.cwd()))) / path)
         # Otherwise it names a network, a data set, or a file in the data folder.
-        here = {"file": True, "data": path.exists(), "network": ".py:" in text.lower()}
+        own = ".py:" in text.lower() or ("/" in text and path.is_dir())
+        here = {"file": True, "data": path.exists(), "network": own}
         return str(path.absolute()) if here[names] else text
 
     paths = {}

@@ -34,6 +34,9 @@ class Origins:
         found = self.registry.datasets.get(name.lower().partition(":")[0])
         return None if own or self.objects else found
 
+    def is_file(self, name: str) -> bool:
+        return (self.base / Path(name).expanduser()).exists() and not self.dataset(name)
+
     def open(self, key: str, name: str, **how: Any) -> tuple[Reader, str | None]:
         """With the split, if the name is of the form "cifar10:train". `how` is of `Reading`."""
         if self.objects:

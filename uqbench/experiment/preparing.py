@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from uqbench.experiment import overlap
-from uqbench.experiment.choosing import NetworkChoice, choose_network
+from uqbench.experiment.choosing import NetworkChoice, choose_network, with_its_classes
 from uqbench.experiment.leaks import in_groups
 from uqbench.experiment.objects import Objects
 from uqbench.experiment.origins import Origins
@@ -21,6 +21,7 @@ from uqbench.inputs.kinds import KINDS, load_together
 from uqbench.inputs.labels import renumbered
 from uqbench.inputs.reader import Reader
 from uqbench.inputs.subset import Subset
+from uqbench.inputs.text.kind import Texts
 from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput, DataUnavailable, unknown
 from uqbench.messages.flags import spelt
@@ -99,6 +100,7 @@ class Preparation:
         readers = [inside, *(reader for reader, _ in self._opened.values())]
         own = [reader for reader in readers if reader.is_users_own]
         network = choose_network(spec, inside, self._origins.base)
+        spec = with_its_classes(spec, network, readers)
         kind = self._kind(network)
         for reader in own:
             reader.require_like(inside)
@@ -118,6 +120,8 @@ class Preparation:
         if inside.is_users_own:
             prepared.warnings += overlap.duplicates(prepared.splits, prepared.ood)
         notes = [note for reader in readers for note in reader.notes] + self._notes
+        named = {f"the {x} split": each for x, each in prepared.splits.items()}
+        notes += [*network.notes, *kind.notes(named | prepared.ood)]
         if network.from_timm:
             settled = bool(spec.size or network.checkpoints)
             notes += timm_models().size_notes(network.name, kind.geometry, settled)
@@ -164,6 +168,9 @@ class Preparation:
         inside = self.inside
         logits = inside.is_users_own and not inside.kind.default_backbone
         how = {"columns": inside.columns, "width": inside.width, "logits": logits, "group": group}
+        if inside.is_users_own and inside.kind is Texts:
+            how["text"] = inside.text_column
+        how["expected"] = inside.kind if self._origins.is_file(name) else None
         if (key, name) not in self._opened:
             self._opened[key, name] = self._origins.open(key, name, labelled=labelled, **how)
 

@@ -138,15 +138,19 @@ class Benchmark(QUESTION_KEYS, Settings):
     skip_bad: Annotated[bool, Flag(DATA)] = False
     """Leave out unreadable images and rows instead of stopping."""
     backbone: Annotated[str | None, Flag(NETWORK, names="network")] = None
-    """The network: a built-in one (see `uqbench list`), any timm model's name, or your own as
-    file.py:name. The default is small-cnn, or mlp for features."""
+    """The network: a built-in one (see `uqbench list`), any timm model's name, a Hugging Face
+    model or its folder as hf:NAME, or your own as file.py:name. The default is small-cnn, mlp for
+    features, or hf:sentence-transformers/all-MiniLM-L6-v2 for texts."""
     fine_tune: Annotated[bool, _INPUTS] = False
     """Train all of a pretrained backbone. By default only its head is trained."""
     checkpoint: Annotated[
         Annotated[Names, Field(min_length=1)] | None, Flag(NETWORK, names="file")
     ] = None
     """The weights of a classifier that you trained, for the network in `backbone`. Each file or
-    folder is one seed, and a pattern such as 's*/best.ckpt' gives several."""
+    folder is one seed, and a pattern such as 's*/best.ckpt' gives several. A Hugging Face
+    classifier, as its folder or as hf:NAME, needs no `backbone`."""
+    prefix: Annotated[str | None, _INPUTS] = None
+    """What the model expects before every text, such as 'query: ' for E5."""
     classes: Annotated[ClassNames | None, Flag(NETWORK, commas=True, may_hold_commas=True)] = None
     """The class names, in the order of the classifier's outputs."""
     size: Annotated[Annotated[int, Field(ge=1, le=MAX_SIZE)] | None, _INPUTS] = None
@@ -241,9 +245,9 @@ def _defaults() -> dict[str, Any]:
     return json.loads((resources.files("uqbench.benchmarks") / "default_methods.json").read_bytes())
 
 
-def default_methods(own_data: bool) -> list[str]:
-    """The methods of a suite that names none."""
-    return _defaults()["own data" if own_data else "built-in data"]
+def default_methods(own_data: bool, noun: str = "") -> list[str]:
+    """The methods of a suite that names none. A kind of input may have its own."""
+    return _defaults().get(noun) or _defaults()["own data" if own_data else "built-in data"]
 
 
 def frozen_options() -> dict[str, dict[str, Any]]:

@@ -89,7 +89,7 @@ def _add_test_split(splits: dict[str, Subset], inside: Reader, spec: Benchmark, 
     if seen and inside.kind.default_backbone and not {"train", "test"} <= set(splits):
         raise BadInput(
             f"With a checkpoint, {inside.name} needs its own train and test splits, or `test`. A "
-            "made-up split would hold images that the model has seen."
+            "made-up split would hold inputs that the model has seen."
         )
     if "train" not in splits:
         raise BadInput(f"{inside.name} has no training split, only {' and '.join(splits)}.")

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from uqbench.inputs import tables
 from uqbench.inputs.catalogue import printable
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.kinds import open_user_data
@@ -43,10 +42,10 @@ class Incoming:
             inputs = self.kind.items_of(np.asarray(inputs), None)
         if not isinstance(inputs, Iterable):
             raise BadInput(
-                "Expected paths, bytes, open files, PIL images or arrays, "
+                "Expected texts, paths, bytes, open files, PIL images or arrays, "
                 f"not {type(inputs).__name__}."
             )
-        for are_paths, run in groupby(inputs, lambda item: isinstance(item, str | os.PathLike)):
+        for are_paths, run in groupby(inputs, self.kind.is_path):
             if are_paths:
                 yield from self._from_paths([Path(path) for path in run])
             else:
@@ -55,7 +54,7 @@ class Incoming:
     def _from_paths(self, paths: list[Path]) -> Iterator[Named]:
         # All are opened first, so that a fault in the last does not wait for the others' scores.
         streams: list[Iterator[Named]] = []
-        for are_many, run in groupby(paths, _holds_many):
+        for are_many, run in groupby(paths, self.kind.holds_many):
             group = list(run)
             streams += map(self._from_reader, group) if are_many else [self._from_files(group)]
         return chain.from_iterable(streams)
@@ -65,14 +64,11 @@ class Incoming:
         return zip(names, self.kind.from_files(files), strict=True)
 
     def _from_reader(self, path: Path) -> Iterator[Named]:
-        shape = self.kind.shape
-        width = None if shape[1:] else shape[0]
-        reader = open_user_data(
-            path, labelled=False, columns=self.columns, logits=False, width=width
-        )
+        how = {"columns": self.columns, "expected": type(self.kind), **self.kind.reading}
+        reader, width = open_user_data(path, labelled=False, logits=False, **how), how.get("width")
         self.notes += reader.notes
         self.kind.require_same(reader.kind, path)
-        if width and reader.native_shape() != shape:
+        if width and reader.native_shape() != (width,):
             raise BadInput(
                 f"{path} holds inputs of shape {reader.native_shape()}, and the detector takes "
                 f"{width} features."
@@ -96,7 +92,3 @@ def _is_encoded(item: Any) -> bool:
 def _name_of(item: Any) -> str:
     name = getattr(item, "name", "") if _is_encoded(item) else ""
     return printable(name) if isinstance(name, str) else ""
-
-
-def _holds_many(path: Path) -> bool:
-    return os.path.isdir(path) or path.suffix.lower() in (*tables.SUFFIXES, ".npz", ".txt")  # noqa: PTH112

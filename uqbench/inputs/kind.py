@@ -1,6 +1,7 @@
 """What the engine asks of a kind of input. Everywhere else, inputs are only batches."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
+from uqbench.inputs import tables
 from uqbench.inputs.neighbours import NO_PAIRS
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.subset import Subset
@@ -33,6 +35,8 @@ class NetworkInputs:
     """Those that its first layer takes, where that is fixed."""
     file: Path | None = None
     """The user's file that defines it, if any."""
+    tokeniser: Any = None
+    """Its own, if it reads texts."""
 
 
 class Augmentation(Protocol):
@@ -62,6 +66,8 @@ class InputKind(BaseModel):
     """The keys of a benchmark that are an error with any other kind."""
     corruptions: ClassVar[tuple[str, ...]] = ()
     """The names that `corrupted` takes."""
+    dead: ClassVar[str] = ""
+    """A sentence on the inputs that a detector rejects with no limits to learn."""
 
     geometry: Any = None
     mean: tuple[float, ...] = ()
@@ -72,7 +78,7 @@ class InputKind(BaseModel):
 
     @classmethod
     def reader(cls, reading: Reading, content: Any) -> Reader | None:
-        """If the content is of this kind. It is a `CsvFile`, an `Archive`, or else the path."""
+        """If the content, a `CsvFile`, `Archive`, `Folder` or else a path, is of this kind."""
         return None
 
     @classmethod
@@ -103,6 +109,10 @@ class InputKind(BaseModel):
         """Refuse an OoD set that the preprocessing alone would tell from the ID data."""
 
     def learnt(self, spec: Any, network: NetworkInputs, train: Subset | None) -> Self:
+        return self
+
+    def with_tokeniser(self, tokeniser: Any) -> Self:
+        """A stored one, with the part that is stored in its network."""
         return self
 
     def scaled(
@@ -138,6 +148,10 @@ class InputKind(BaseModel):
         mean, deviation = (torch.tensor(x, device=device) for x in (self.mean, self.deviation))
         return partial(standardised, mean, deviation)
 
+    def lengths(self, stored: np.ndarray) -> np.ndarray | None:
+        """Of inputs that differ in length, and so in the work and the memory that they take."""
+        return None
+
     def augmented(self, stored: Tensor, augmentation: Augmentation) -> Tensor:
         return stored
 
@@ -159,8 +173,12 @@ class InputKind(BaseModel):
 
     # For the report
 
-    def preview(self, subset: Subset, index: int) -> bytes | None:
-        """A small PNG of one input, if there is a way to show it."""
+    def notes(self, sets: Mapping[str, Subset]) -> list[str]:
+        """What the preprocessing makes of these sets, which come by their names."""
+        return []
+
+    def preview(self, subset: Subset, index: int) -> bytes | str | None:
+        """A small PNG or a short text for one input, if there is a way to show it."""
         return None
 
     # Dead inputs, which a detector rejects whatever their uncertainty
@@ -182,6 +200,18 @@ class InputKind(BaseModel):
     def examples(self, count: int) -> np.ndarray:
         """Stored inputs of all sorts, for whoever has none of the data."""
         raise NotImplementedError
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The fields of `Reading` by which to find such inputs in a file."""
+        return {} if self.shape[1:] else {"width": self.shape[0]}
+
+    def is_path(self, item: Any) -> bool:
+        return isinstance(item, str | os.PathLike)
+
+    def holds_many(self, path: Path) -> bool:
+        listing = tables.is_table(path) or path.suffix.lower() in (".npz", ".txt")
+        return listing or os.path.isdir(path)  # noqa: PTH112
 
     def items_of(self, batch: Any, columns: list[str] | None) -> Iterable[Any]:
         """The inputs in a DataFrame, or in an array that holds one or many."""

@@ -40,6 +40,10 @@ class Reading:
     """What the paths in a text file start from. By default, the file's folder."""
     width: int | None = None
     """The number of features that a model takes, where they have no names."""
+    expected: Any = None
+    """The kind of input that the model takes, once that is settled."""
+    frame: Any = None
+    """A DataFrame to read in place of the file, for which `path` is then only a name."""
 
 
 class Reader(ABC):
@@ -53,6 +57,8 @@ class Reader(ABC):
     """The names of its features, if it has any."""
     width: int | None = None
     """Their number, if they have no names."""
+    text_column: str | None = "text"
+    """The name of its texts, if it has any. None if they are files."""
     credit = ""
     is_users_own = True
     """Not so a registered data set, which is known by its name and read only when it is needed."""
@@ -63,7 +69,7 @@ class Reader(ABC):
 
     @abstractmethod
     def native_shape(self) -> tuple[int, ...]:
-        """The typical (height, width, channels) of its images, or (features,)."""
+        """The typical (height, width, channels) of its images, (features,), or () for texts."""
 
     @abstractmethod
     def load(self, split: str, kind: Any) -> Data:
@@ -73,7 +79,7 @@ class Reader(ABC):
     def contents(self) -> str:
         """What it holds, in words that are equal wherever one classifier can take both."""
         shape = self.native_shape()
-        return self.kind.noun if shape[1:] else f"{shape[0]} {self.kind.noun}"
+        return f"{shape[0]} {self.kind.noun}" if len(shape) == 1 else self.kind.noun
 
     def require_like(self, other: "Reader") -> None:
         if self.contents != other.contents:
@@ -94,7 +100,8 @@ class Reader(ABC):
 
     def points(self, subset: Subset) -> np.ndarray | None:
         """(inputs, 2) if its inputs are points in a plane."""
-        return subset.data.inputs[subset.rows] if subset.data.inputs.shape[1:] == (2,) else None
+        planar = subset.data.inputs.shape[1:] == (2,) and subset.data.texts is None
+        return subset.data.inputs[subset.rows] if planar else None
 
     def at_points(self, points: np.ndarray) -> Data:
         return Data(points)

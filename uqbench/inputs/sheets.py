@@ -6,6 +6,7 @@ import pandas as pd
 from uqbench.inputs import tables
 from uqbench.inputs.catalogue import SPLIT_NAMES
 from uqbench.inputs.label_faults import gaps
+from uqbench.inputs.prose import TEXT_COLUMNS, informative, is_prose
 from uqbench.inputs.reader import Reading
 from uqbench.messages.errors import BadInput
 
@@ -21,11 +22,18 @@ class CsvFile:
     """A CSV with its labels, splits and groups. A kind of input takes the other columns."""
 
     def __init__(self, reading: Reading) -> None:
-        known = [*PATH_COLUMNS, *NO_INPUTS, *filter(None, [reading.group, reading.label])]
-        self.table = table = tables.read_table(reading.path, reading.columns or (), known)
+        known = [*PATH_COLUMNS, *NO_INPUTS, *TEXT_COLUMNS]
+        known += filter(None, [reading.group, reading.label, reading.text])
+        if reading.frame is None:
+            table = tables.read_table(reading.path, reading.columns or (), known)
+        else:
+            table = tables.from_frame(reading.frame, str(reading.path), reading.columns or ())
+        self.table = table
         self.rows, self.notes = np.arange(1, len(table) + 1), list[str]()
-        self.label = tables.column_name(reading.label or _label_column(table, reading.labelled))
         self.group = tables.column_name(reading.group or "")
+        self.label = tables.column_name(reading.label or _label_column(table, reading.labelled))
+        if reading.labelled and not (reading.label or self.label in table):
+            self._label_beside_texts(reading)
         self.classes = self.splits = None
         if reading.labelled:
             self._leave_out_unlabelled(reading)
@@ -38,6 +46,22 @@ class CsvFile:
                 )
             self.splits = [SPLIT_NAMES[cell.lower()] for cell in cells]
         self.groups = tables.filled(table, self.group) if self.group in table else None
+
+    @property
+    def ids(self) -> list[str]:
+        table = self.table
+        named = "id" in table and table["id"].is_unique and (table["id"] != "").all()
+        return table["id"].tolist() if named else [*map(str, self.rows)]
+
+    def _label_beside_texts(self, reading: Reading) -> None:
+        """Of two columns, the one without the texts can only hold the classes."""
+        table, text = self.table, tables.column_name(reading.text or "")
+        taken = (*NO_INPUTS, self.group, *map(tables.column_name, reading.ignore))
+        names = informative(table, [name for name in table if name not in taken])
+        rest = [x for x in names if (x != text if text in names else not is_prose(x, table[x]))]
+        if (len(names), len(rest)) == (2, 1) and table[rest[0]].nunique() <= len(table) / 2:
+            self.label = rest[0]
+            self.notes.append(f"{reading.path.name}: the classes are the column {self.label!r}.")
 
     def _leave_out_unlabelled(self, reading: Reading) -> None:
         table, name = self.table, reading.path.name

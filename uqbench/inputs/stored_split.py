@@ -31,6 +31,8 @@ class StoredSplit(Split):
         super().__init__(labels, kind.shape, device)
         self._kind, self._normalise = kind, kind.normaliser(device)
         self._mapped, self._rows = array, rows
+        lengths = kind.lengths(array)
+        self._lengths = None if lengths is None else lengths[rows]
         # A memory map may exceed the device, so it is read batch by batch, as is any stand-in.
         whole = isinstance(array, np.ndarray) and not isinstance(array, np.memmap)
         if whole and array.nbytes <= LARGEST_RESIDENT_BYTES:

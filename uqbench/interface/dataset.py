@@ -18,7 +18,8 @@ class Data:
     """One split of a data set, as stored."""
 
     inputs: np.ndarray
-    """uint8 images (N, H, W) or (N, H, W, 1 or 3), or float features (N, D). May be a memmap."""
+    """uint8 images (N, H, W) or (N, H, W, 1 or 3), float features (N, D) or strings (N,). Numbers
+    may be a memmap."""
     labels: np.ndarray | None = None
     """Class indices (N,). Data that is only ever out of distribution needs none."""
     ids: Sequence[str] | None = None
@@ -32,6 +33,8 @@ class Data:
     """The SHA-256 of each input, as uint8 (N, 32), for the same loaders."""
     sketches: np.ndarray | None = None
     """What uqbench's own readers keep of such inputs, to find those that are nearly the same."""
+    texts: np.ndarray | None = None
+    """The strings, once uqbench has put their tokens in `inputs`."""
 
     def check(self, where: str) -> None:
         """Refuse arrays that are not what the fields say."""
@@ -40,10 +43,11 @@ class Data:
             inputs.ndim == 3 or (inputs.ndim == 4 and inputs.shape[3] in (1, 3))
         )
         features = inputs.dtype.kind == "f" and inputs.ndim == 2
-        if not (images or features):
+        texts = inputs.ndim == 1 and all(isinstance(each, str) for each in inputs)
+        if not (images or features or texts):
             raise BadInput(
                 f"{where} holds {inputs.dtype} inputs of shape {inputs.shape}. Expected uint8 "
-                "images (N, H, W) or (N, H, W, 3), or float features (N, D)."
+                "images (N, H, W) or (N, H, W, 3), float features (N, D) or strings (N,)."
             )
         if inputs.size == 0:
             raise BadInput(f"{where} is empty.")
@@ -65,6 +69,8 @@ class Data:
             )
 
     def inputs_digest(self) -> str:
+        if self.inputs.ndim == 1:
+            return digest(self.inputs.tolist())
         content = (
             self.fingerprint or hashlib.sha256(np.ascontiguousarray(self.inputs).data).hexdigest()
         )

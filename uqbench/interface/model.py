@@ -120,6 +120,13 @@ class Batch:
     """How many steps the whole training has."""
 
 
+class TakesTokens(nn.Module):
+    """Layers that take tokens (batch, tokens), or else their embeddings (batch, tokens, width)."""
+
+    def embedded(self, tokens: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
 class Backbone(nn.Module):
     """The benchmark's network without a head: inputs to features (batch, width)."""
 
@@ -136,6 +143,11 @@ class Backbone(nn.Module):
         super().__init__()
         self.layers = layers
         self.width = width
+
+    @property
+    def takes_tokens(self) -> bool:
+        """Then a method that may differentiate its inputs gets the tokens' embeddings."""
+        return isinstance(self.layers, TakesTokens)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.in_bfloat16:
@@ -178,6 +190,11 @@ class Model(nn.Module):
 def backbones_of(model: nn.Module) -> list[Backbone]:
     """If one wraps another, the benchmark's own comes last."""
     return [each for each in model.modules() if isinstance(each, Backbone)]
+
+
+def embedding_of(model: nn.Module) -> Callable[[Tensor], Tensor] | None:
+    """If it takes tokens, which have no gradient: what turns those into inputs that have one."""
+    return next((each.embedded for each in model.modules() if isinstance(each, TakesTokens)), None)
 
 
 class Classifier(Model):

@@ -41,6 +41,16 @@ class Padding:
         return torch.where(real[:, :1], first, first.flip(1))
 
 
+class _AfterTokens(Padding):
+    def real(self, inputs: Any) -> Tensor:
+        return ~inputs[:, :, 0].isnan() if inputs.is_floating_point() else inputs != self.value
+
+
+TOKENS = _AfterTokens(None, -1)
+"""Of the texts that uqbench reads: −1 among tokens. Among their embeddings it is NaN, which stays
+padding whatever a method adds to it."""
+
+
 def reduced_without_padding(
     reduce: Callable[[Tensor], Tensor], maps: Tensor, real: Tensor
 ) -> Tensor:

@@ -29,14 +29,20 @@ def sent(values: Tensor, device: torch.device) -> Tensor:
 class BatchLimit:
     """The largest batch that fits in memory. It is halved whenever one does not."""
 
-    def __init__(self, largest: int = sys.maxsize) -> None:
+    def __init__(self, largest: int = sys.maxsize, device: torch.device | None = None) -> None:
         self.largest = largest
+        self._most_tokens = 2**11 if device is None or device.type == "cpu" else 2**15
 
-    def map(self, work: Callable[[slice], Result], count: int) -> Iterator[Result]:
-        """`work` on each batch of the positions up to `count`."""
+    def map(
+        self, work: Callable[[slice], Result], count: int, lengths: np.ndarray | None = None
+    ) -> Iterator[Result]:
+        """`work` on each batch of the positions up to `count`. Long sequences get small batches."""
         start = 0
         while start < count:
             end = min(start + self.largest, count)
+            if lengths is not None:
+                padded = np.maximum.accumulate(lengths[start:end]) * np.arange(1, end - start + 1)
+                end = start + max(1, int((padded <= self._most_tokens).sum()))
             try:
                 result = work(slice(start, end))
             except torch.OutOfMemoryError:
@@ -51,10 +57,12 @@ class BatchLimit:
 class Split(ABC):
     """Labelled inputs, ready for the network. Whatever it returns is the caller's own copy."""
 
+    _lengths: np.ndarray | None = None
+
     def __init__(self, labels: np.ndarray, shape: tuple[int, ...], device: torch.device) -> None:
         self.device, self.shape = device, shape
         self._labels = torch.tensor(labels, dtype=torch.long, device=device)
-        self._limit = BatchLimit(inference_batch_size(shape, device))
+        self._limit = BatchLimit(inference_batch_size(shape, device), device)
 
     def __len__(self) -> int:
         return len(self._labels)
@@ -79,4 +87,7 @@ class Split(ABC):
         self, work: Callable[[slice], Result], count: int | None = None
     ) -> Iterator[Result]:
         """`work` on each batch of positions, or of the first `count`, as memory allows."""
-        return self._limit.map(work, len(self) if count is None else count)
+        lengths = self._lengths
+        if count is not None and lengths is not None:  # which may be any of the inputs
+            lengths = np.full(count, lengths.max())
+        return self._limit.map(work, len(self) if count is None else count, lengths)

@@ -97,8 +97,9 @@ def collect(prepared: Prepared, scored: list[tuple[MethodJobs, list[Entry]]]) ->
                 Problem.model_validate({**named, "kind": "chance", "reason": reason})
             )
     for number, index in sorted(extremes):
-        if png := prepared.kind.preview(subset := tested[number].subset, index):
-            rows["thumbnails"].append((prepared.name, subset.name, index, png))
+        if (shown := prepared.kind.preview(subset := tested[number].subset, index)) is not None:
+            forms = (None, shown) if isinstance(shown, str) else (shown, None)
+            rows["thumbnails"].append((prepared.name, subset.name, index, *forms))
     for name, values in rows.items():
         tables[name].append(pd.DataFrame(values, columns=COLUMNS[name]))
     for name, own_blocks in blocks.items():

@@ -1,16 +1,20 @@
 """A benchmark's network by name, from whichever family has it."""
 
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 
 from pydantic import BaseModel, ConfigDict, Field
 from torch import nn
 
+from uqbench.inputs.text.tokens import Tokeniser
 from uqbench.interface.model import Backbone
 from uqbench.networks import own_files
 from uqbench.networks.adapters import as_backbone
 from uqbench.networks.built_in import BUILT_IN, Shape
+from uqbench.networks.hub import building
+from uqbench.networks.hub.description import HubModel
 from uqbench.networks.published import CLASSIFIERS
 from uqbench.store.cache import Cache
 from uqbench.store.variants import current_key
@@ -50,10 +54,18 @@ class Architecture(BaseModel):
     """The hash of that file's code, where the name is "nets.py:name"."""
     file: Path | None = Field(default=None, exclude=True)
     """Where the file is. This is never stored, so that no stored file can name code to run."""
+    hub: HubModel | None = None
+    """Set where the name is "hf:NAME"."""
+    folder: Path | None = Field(default=None, exclude=True)
+    """Where its published weights are."""
 
     @property
     def from_timm(self) -> bool:
-        return self.file is None and not is_own(self.name)
+        return self.file is None and self.hub is None and not is_own(self.name)
+
+    @property
+    def tokeniser(self) -> Tokeniser | None:
+        return self.hub.tokeniser if self.hub else None
 
     def whole(self, classes: int) -> nn.Module:
         """The classifier as its makers wrote it, which is what their checkpoints fit."""
@@ -64,6 +76,9 @@ class Architecture(BaseModel):
         return CLASSIFIERS[self.name](self.shape[0], classes)
 
     def network(self, pretrained: bool = False) -> Backbone:
+        if self.hub is not None:
+            folder = self.folder if pretrained else None
+            return building.backbone(self.hub, self.name, self.shape, folder)
         if self.from_timm:
             return timm_models().backbone(self.name, self.shape, pretrained)
         if self.name in BUILT_IN:
@@ -74,7 +89,7 @@ class Architecture(BaseModel):
         """The part that a method builds on and trains."""
         if self.frozen_width is None:
             backbone = self.network(pretrained)
-            backbone.shape = self.shape
+            backbone.shape = backbone.shape or self.shape
         else:
             backbone = Backbone(nn.Identity(), self.frozen_width)
             backbone.frozen, backbone.shape = True, (self.frozen_width,)
@@ -85,4 +100,6 @@ class Architecture(BaseModel):
         """What identifies the network's code, where that is not uqbench's own."""
         if self.file is not None:
             return current_key(own_files.code_of(self.file), cache)
+        if self.hub is not None:
+            return f"transformers {version('transformers')}"
         return timm_models().source(self.name, cache) if self.from_timm else ""

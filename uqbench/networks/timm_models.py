@@ -58,9 +58,10 @@ def _unknown_backbone(name: str) -> BadInput:
         meant = (tagged or ["resnet18.a1_in1k"])[0]
     else:
         return unknown("backbone", name, [*BUILT_IN, *CLASSIFIERS, *timm.list_models()])
+    for_transformers = not hub and bool(re.fullmatch(r"[\w.-]+/[\w.-]+", name))
     return BadInput(
         f"Unknown backbone {name!r}. uqbench knows networks by their names in timm, as in "
-        f"--backbone {meant}"
+        f"--backbone {meant}" + f", and by those on Hugging Face, as hf:{name}" * for_transformers
     )
 
 

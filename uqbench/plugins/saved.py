@@ -8,7 +8,8 @@ from typing import Any, Self
 import torch
 
 from uqbench.interface.method import Construction, Method
-from uqbench.interface.model import Model
+from uqbench.interface.model import Model, embedding_of
+from uqbench.interface.positions import TOKENS
 from uqbench.messages.errors import BadInput
 from uqbench.messages.progress import say
 from uqbench.networks.architecture import Architecture
@@ -25,6 +26,8 @@ def trained_model(
     with torch.random.fork_rng(devices=[]):
         model = builder.build(architecture.backbone(), architecture.classes)
     model.load_state_dict(weights)
+    if embedding_of(model):
+        model.token_padding = TOKENS
     return model.to(device).eval()
 
 
@@ -80,7 +83,9 @@ class SavedMethod:
         """The network's own file, if it has one, must be among those that the caller named."""
         if self.architecture is None:
             raise BadInput("This method was fitted on a model that the file does not hold.")
-        architecture = Architecture.model_validate(self.architecture | {"file": None})
+        architecture = Architecture.model_validate(
+            self.architecture | {"file": None, "folder": None}
+        )
         if name := file_part(architecture.name):
             architecture = architecture.model_copy(
                 update={"file": next((file for file in registry.files if file.name == name), None)}

@@ -21,6 +21,7 @@ class Picture:
     about: str
     width: int = 0
     height: int = 0
+    text: str | None = None
 
 
 def embedded(png: bytes, about: str) -> Picture:
@@ -35,9 +36,8 @@ def extremes(view: View) -> dict[str, dict[str, list[Picture]]]:
     table = view.run.rows("thumbnails", view.name)
     if not len(table):
         return {}
-    stored = dict(
-        zip(zip(table["dataset"], table["index"], strict=True), table["png"], strict=True)
-    )
+    rows = table[["dataset", "index", "png", "text"]].itertuples(index=False)
+    stored = {(name, at): png if isinstance(png, bytes) else text for name, at, png, text in rows}
     scores = view.scores
     keys = list(zip(scores.inputs["dataset"], scores.inputs["index"], strict=True))
     missing = np.array([key not in stored for key in keys])
@@ -46,7 +46,9 @@ def extremes(view: View) -> dict[str, dict[str, list[Picture]]]:
     def picture(position: int) -> Picture:
         row = scores.inputs.iloc[position]
         about = row["id"] if row["is_ood"] else f"{row['id']} ({view.record.classes[row['label']]})"
-        return Picture(None if missing[position] else _thumbnail(stored[keys[position]]), about)
+        if isinstance(shown := stored.get(keys[position]), bytes):
+            return Picture(_thumbnail(shown), about)
+        return Picture(None, about, text=shown)
 
     sets = {f"Most trusted in {name}": (scores.outside[name], 1) for name in view.ood}
     sets[f"Least trusted in {view.record.train} (ID)"] = (scores.inside, -1)

@@ -39,8 +39,9 @@ _OWN = {
     ),
     # `quantity` is "loss", "validation_accuracy", or whatever the model monitors.
     "curves": StoredTable([*JOB, "member", "epoch", "quantity", "value"]),
-    # Small PNGs of each job's most trusted OoD inputs (per set) and least trusted ID inputs.
-    "thumbnails": StoredTable(["benchmark", "dataset", "index", "png"]),
+    # Each job's most trusted OoD inputs (per set) and least trusted ID inputs: small PNGs, or the
+    # start of texts.
+    "thumbnails": StoredTable(["benchmark", "dataset", "index", "png", "text"]),
     # One row per candidate. `options` is JSON; `value` is the criterion, NaN if it failed.
     "tuning": StoredTable([*JOB, "options", "value", "chosen"]),
 }  # fmt: skip

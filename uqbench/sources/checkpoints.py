@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from uqbench.experiment.configured import PLAIN, ConfiguredMethod
 from uqbench.experiment.prepared import Prepared
@@ -72,20 +73,25 @@ class Checkpoints(Given, StoredNetworks):
         split = self.split(splits.get("validation") or splits["test"], device)
         inputs = split.batch(slice(0, min(len(split), CONFIRMED)))[0]
         for seed, path in enumerate(self._paths):
-            with torch.random.fork_rng(devices=[]):
-                whole, anatomy, _ = loaded(self.architecture, read_checkpoint(path))
-            model = self.network(PLAIN, seed, 0).model(PLAIN.create(self.registry))
-            with evaluating(model):
-                logits = model(inputs.clone()).logits
-                confirm(whole.to(device), anatomy, inputs.clone(), logits, self.prepared.name)
+            self._confirm(seed, path, inputs)
         super().inspect()
 
+    def _confirm(self, seed: int, path: Path, inputs: Tensor) -> None:
+        with torch.random.fork_rng(devices=[]):
+            whole, anatomy, _ = loaded(self.architecture, read_checkpoint(path))
+        model = self.network(PLAIN, seed, 0).model(PLAIN.create(self.registry))
+        with evaluating(model):
+            logits = model(inputs.clone()).logits
+            confirm(whole.to(inputs.device), anatomy, inputs.clone(), logits, self.prepared.name)
+
+    def _shown(self, seed: int) -> str:
+        """As much of the path as tells the checkpoints apart."""
+        common = os.path.commonpath([each.parent for each in self._paths])
+        return str(self._paths[seed].relative_to(common))
+
     def _read(self, seed: int) -> tuple[dict[str, Any], str]:
-        path = self._paths[seed]
-        # As much of the path as tells the checkpoints apart.
-        shown = path.relative_to(os.path.commonpath([each.parent for each in self._paths]))
         with torch.random.fork_rng(devices=[]):
             model, description = trained_classifier(
-                self.architecture, read_checkpoint(path, str(shown))
+                self.architecture, read_checkpoint(self._paths[seed], self._shown(seed))
             )
         return {key: value.contiguous() for key, value in model.state_dict().items()}, description

@@ -32,7 +32,7 @@ from uqbench.training.randomness import derive_seed
 NOTE = (
     "The pretrained backbone is frozen, and only heads train on its features. So DUQ's gradient "
     "penalty is taken with respect to those features, and cannot keep the backbone sensitive to "
-    "the image. An ensemble's members share the backbone, so they differ less than usual."
+    "the input. An ensemble's members share the backbone, so they differ less than usual."
 )
 SOLVED = (
     "The classifier's head is a logistic regression, which is the same for every seed. An "
@@ -162,11 +162,11 @@ class Frozen(Trained):
             return self.cache.obtain("networks", self.identity, build)
 
     def _split(self, subset: Subset, device: torch.device) -> StoredSplit:
-        def load() -> tuple[Model, StoredSplit]:
+        def load(inputs: Subset) -> tuple[Model, StoredSplit]:
             backbone = self.architecture.network()
             backbone.load_state_dict(load_state(self._weights().folder / WEIGHTS))
-            images = StoredNetworks._split(self, subset, self.device)
-            return Encoder(backbone).to(self.device), images
+            split = StoredNetworks._split(self, inputs, self.device)
+            return Encoder(backbone).to(self.device), split
 
         if subset.data_digest == self._pooled.data_digest:
             sides = [self.split(side, device) for side in self._sides]

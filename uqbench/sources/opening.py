@@ -7,12 +7,13 @@ from uqbench.plugins.registry import Registry
 from uqbench.sources.arrays import Arrays
 from uqbench.sources.checkpoints import Checkpoints
 from uqbench.sources.frozen import Frozen
+from uqbench.sources.hub_checkpoints import HubCheckpoints
 from uqbench.sources.modules import Modules
 from uqbench.sources.source import Source
 from uqbench.sources.trained import Trained
 from uqbench.store.cache import Cache
 
-SOURCES: tuple[type[Source], ...] = (Arrays, Modules, Checkpoints, Frozen, Trained)
+SOURCES: tuple[type[Source], ...] = (Arrays, Modules, HubCheckpoints, Checkpoints, Frozen, Trained)
 
 
 def open_source(

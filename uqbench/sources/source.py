@@ -98,7 +98,7 @@ class Source(ABC):
         raise NotImplementedError
 
     def default_methods(self) -> list[str]:
-        return default_methods(own_data=self.prepared.readers[0].is_users_own)
+        return default_methods(self.prepared.readers[0].is_users_own, self.prepared.kind.noun)
 
     def default_options(self) -> dict[str, dict[str, Any]]:
         """By method."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from uqbench.experiment.configured import ConfiguredMethod
@@ -88,9 +89,7 @@ class StoredNetworks(Source):
             if names:
                 code = self.registry.hashes[type(builder)]
                 decided_by |= named_files(code, set(), decided_by)
-            return self._pass(
-                decided_by, subset, lambda: (model(builder), self.split(subset, device))
-            )
+            return self._pass(decided_by, subset, lambda x: (model(builder), self.split(x, device)))
 
         return Network(model, outputs, stored)
 
@@ -98,12 +97,15 @@ class StoredNetworks(Source):
         self,
         decided_by: dict[str, Any],
         subset: Subset,
-        load: Callable[[], tuple[Model, StoredSplit]],
+        load: Callable[[Subset], tuple[Model, StoredSplit]],
     ) -> tuple[Outputs, float]:
         title = f"{self.prepared.name}: a pass over {len(subset)} inputs of {subset.name}"
+        # In order of length, a batch has next to no padding.
+        lengths = self.prepared.kind.lengths(subset.data.inputs)
+        order = None if lengths is None else np.argsort(lengths[subset.rows], kind="stable")
 
         def build(folder: Path) -> dict[str, Any]:
-            model, split = load()
+            model, split = load(subset if order is None else subset.where(order))
             # Untimed, since a process's first batch also loads and chooses kernels.
             with evaluating(model):
                 next(split.in_batches(lambda rows: model(split.batch(rows)[0])))
@@ -115,4 +117,7 @@ class StoredNetworks(Source):
 
         key = digest(versions.PASSES, self.identity, decided_by, subset.digest)
         entry = self.cache.obtain("outputs", key, build)
-        return read_outputs(entry), entry.info["seconds"]
+        outputs = read_outputs(entry)
+        if order is not None:
+            outputs = outputs.take(torch.from_numpy(np.argsort(order)))
+        return outputs, entry.info["seconds"]

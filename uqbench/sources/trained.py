@@ -23,8 +23,11 @@ from uqbench.training.randomness import derive_seed, seed_everything
 
 FINE_TUNED = (
     "The whole pretrained backbone is fine-tuned. So DUQ's gradient penalty is taken with respect "
-    "to the image, as in the paper. An ensemble's members start from the same weights, and differ "
+    "to the input, as in the paper. An ensemble's members start from the same weights, and differ "
     "less than networks trained from scratch would."
+)
+FIXED_WORDS = (
+    "Tokens have no gradient, so the words' embeddings stay as they are, and count as the input."
 )
 
 
@@ -87,6 +90,7 @@ class Trained(StoredNetworks):
 
     def describe(self) -> dict[str, Any]:
         notes = [FINE_TUNED] if self.prepared.network.pretrained else []
+        notes += [FIXED_WORDS] * bool(self.architecture.tokeniser)
         return super().describe() | {"recipe": self.recipe.recorded(), "notes": notes}
 
     def trainer(self, configured: ConfiguredMethod, seed: int, member: int) -> Trainer:

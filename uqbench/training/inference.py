@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from uqbench.fast import fast_path
 from uqbench.interface.method import Method, Prediction, Query
-from uqbench.interface.model import Model, Outputs
+from uqbench.interface.model import Model, Outputs, embedding_of
 from uqbench.interface.split import Split, sent
 from uqbench.messages.progress import Progress
 from uqbench.training.devices import precision
@@ -109,6 +109,8 @@ def predict_query(
     method: Method, query: Query, count: int, classes: int | None, device: torch.device
 ) -> Prediction:
     """The method's answer: checked, with its confidence filled in, in float64 on the CPU."""
+    if "inputs" in method.needs and (embedded := embedding_of(method.models[0])):
+        tokens, query = query, Query(lambda: embedded(tokens.inputs), query.outputs)
     # Every batch starts from one seed, so a method that samples can share its noise across inputs.
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         seed_torch(0, device)

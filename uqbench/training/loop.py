@@ -12,7 +12,7 @@ from torch import Tensor
 
 from uqbench.fast import fast_path
 from uqbench.inputs.stored_split import StoredSplit
-from uqbench.interface.model import Batch, Model, backbones_of
+from uqbench.interface.model import Batch, Model, backbones_of, embedding_of
 from uqbench.interface.split import Split
 from uqbench.messages.progress import Progress, say
 from uqbench.store.tensors import Damaged, load_state, save_state
@@ -59,6 +59,7 @@ class Trainer:
         self.history = History()
         self.checkpoint_seconds = CHECKPOINT_INTERVAL_SECONDS
         self._reduced = backbones_of(model) if recipe.precision == "bfloat16" else []
+        self._embedded = embedding_of(model) or (lambda inputs: inputs)
         # Summed on the device and read once an epoch, so that no step waits for the host.
         self._loss_sum = torch.zeros((), device=self.device)
         self._has_step_hook = type(model).after_step is not Model.after_step
@@ -104,9 +105,10 @@ class Trainer:
         """One step of the optimiser. Call it inside `fast_path(self.model)`."""
         step, model = self.history.step, self.model
         seed_everything(derive_seed(self.seed, step), self.device)
-        batch = Batch(*self.batches[step], step, steps=self._planned)
+        inputs, labels = self.batches[step]
+        batch = Batch(self._embedded(inputs), labels, step, steps=self._planned)
         if self.outliers:
-            batch.outliers, _ = self.outliers[step]
+            batch.outliers = self._embedded(self.outliers[step][0])
         for group in self.optimizer.param_groups:
             group["lr"] = self.recipe.rate(step, self.batches.per_epoch)
         if not model.training:

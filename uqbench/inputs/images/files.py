@@ -20,6 +20,10 @@ from uqbench.messages.errors import BadInput
 from uqbench.store.cache import stamp
 from uqbench.store.files import digest
 
+_READABLE = ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .jp2 .avif"
+# These are listed as unreadable: to ignore them would silently drop a phone's or a scanner's data.
+_UNREADABLE = ".heic .heif .jxl .dcm"
+IMAGE_SUFFIXES = (*_READABLE.split(), *_UNREADABLE.split())
 _SAMPLED_HEADERS = 256
 
 

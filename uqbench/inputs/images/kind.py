@@ -16,13 +16,13 @@ from torch import Tensor
 
 from uqbench.inputs.archives import Archive, numeric
 from uqbench.inputs.decoded import in_parallel
+from uqbench.inputs.folders import Folder
 from uqbench.inputs.images import conversion, frames, pictures
 from uqbench.inputs.images.arrays import ImageArrays, channels_last
 from uqbench.inputs.images.augmentation import augment, resized_crop
 from uqbench.inputs.images.corruptions import CORRUPTIONS, corrupted
 from uqbench.inputs.images.dead_frames import dead_frames, scene
-from uqbench.inputs.images.files import ImageFiles, pixels_or_reason
-from uqbench.inputs.images.folders import open_folder
+from uqbench.inputs.images.files import IMAGE_SUFFIXES, ImageFiles, pixels_or_reason
 from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.lists import open_list
 from uqbench.inputs.images.sheets import open_sheet
@@ -59,8 +59,11 @@ class Images(InputKind):
                 for split, each in content.inputs.items()
             }
             return ImageArrays(cls, reading, content, arrays)
-        if content.is_dir():
-            return open_folder(cls, reading)
+        if isinstance(content, Folder):
+            # Images often have their annotations beside them, and texts a stray picture.
+            if not reading.expected and content.count(".txt") > 10 * content.count(IMAGE_SUFFIXES):
+                return None
+            return ImageFiles(cls, reading, *content.catalogue(IMAGE_SUFFIXES, cls.noun))
         return open_list(cls, reading) if content.suffix.lower() == ".txt" else None
 
     @classmethod
@@ -148,7 +151,9 @@ class Images(InputKind):
         limits = frames.learn_limits(train, self.geometry)
         return limits.model_dump() if limits else None
 
-    def faults(self, inputs: Tensor, limits: frames.FrameLimits) -> list[tuple[str, Tensor]]:
+    def faults(self, inputs: Tensor, limits: frames.FrameLimits | None) -> list[tuple[str, Tensor]]:
+        if limits is None:
+            return []
         mean, deviation = (each[:, None, None] for each in self._scale(inputs.device))
         statistics = frames.frame_statistics((inputs * deviation + mean).round(), self.geometry)
         under = limits.under(statistics)

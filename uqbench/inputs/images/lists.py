@@ -5,8 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from uqbench.inputs.catalogue import MAX_CLASSES, Catalogue, groups_from_names
-from uqbench.inputs.images.files import ImageFiles
-from uqbench.inputs.images.folders import IMAGE_SUFFIXES
+from uqbench.inputs.images.files import IMAGE_SUFFIXES, ImageFiles
 from uqbench.inputs.reader import Reading
 from uqbench.messages.errors import BadInput, DataUnavailable
 from uqbench.store.cache import stamp

@@ -10,8 +10,7 @@ import pandas as pd
 
 from uqbench.inputs import tables
 from uqbench.inputs.catalogue import Catalogue, groups_from_names
-from uqbench.inputs.images.files import ImageFiles
-from uqbench.inputs.images.folders import IMAGE_SUFFIXES
+from uqbench.inputs.images.files import IMAGE_SUFFIXES, ImageFiles
 from uqbench.inputs.reader import Reading
 from uqbench.inputs.sheets import NO_INPUTS, PATH_COLUMNS, CsvFile
 from uqbench.messages.errors import BadInput

@@ -8,9 +8,9 @@ import pandas as pd
 
 from uqbench.inputs import tables
 from uqbench.inputs.catalogue import Catalogue, FileReader, missing_group
+from uqbench.inputs.counters import counts_rows, identifies, is_saved_index
 from uqbench.inputs.decoded import Loaded
 from uqbench.inputs.reader import Reading
-from uqbench.inputs.rows.counters import counts_rows, identifies, is_saved_index
 from uqbench.inputs.sheets import LABEL_COLUMNS, NO_INPUTS, CsvFile
 from uqbench.messages.errors import BadInput
 

@@ -1,4 +1,4 @@
-"""Folders of images: which files count, and what their places say about class and split."""
+"""Folders of inputs: which files count, and what their places say about class and split."""
 
 import os
 import shlex
@@ -13,16 +13,11 @@ from uqbench.inputs.catalogue import (
     natural_order,
     printable,
 )
-from uqbench.inputs.images.files import ImageFiles
 from uqbench.inputs.labels import speller
 from uqbench.inputs.reader import Reading
 from uqbench.inputs.tables import is_table, some
 from uqbench.messages.errors import BadInput
 
-_READABLE = ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .jp2 .avif"
-# These are listed as unreadable: to ignore them would silently drop a phone's or a scanner's data.
-_UNREADABLE = ".heic .heif .jxl .dcm"
-IMAGE_SUFFIXES = (*_READABLE.split(), *_UNREADABLE.split())
 _SYSTEM_FOLDERS = ("__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found")
 _CONTAINERS = {"images", "Images", "img", "imgs", "JPEGImages", "data"}
 _LABEL_THEM = (
@@ -34,21 +29,36 @@ Place = tuple[str, ...]
 """A file's path below the folder, in parts."""
 
 
-def open_folder(kind: type, reading: Reading) -> ImageFiles:
-    ignored: Counter[str] = Counter()
-    places = list(_walk(reading.path, (), ignored, frozenset()))
-    if not places:
-        raise BadInput(f"{reading.path} holds no images{_ignored(ignored, '; it has')}.")
-    classes = splits = None
-    if reading.labelled:
-        places, classes, splits = _labelled(reading.path, places, ignored)
-    name = printable(reading.path.absolute().name)
-    notes = [f"{name}{_ignored(ignored, ': ignored')}."] if ignored else []
-    ids = [printable("/".join(place)) for place in places]
-    catalogue = Catalogue(ids, classes, splits, groups_from_names(reading, ids, notes))
-    return ImageFiles(
-        kind, reading, catalogue, [reading.path.joinpath(*at) for at in places], notes
-    )
+class Folder:
+    """All the files in it. A kind of input takes those with its suffixes."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading, self._ignored = reading, Counter[str]()
+        self._places = list(_walk(reading.path, (), self._ignored, frozenset()))
+
+    def count(self, suffixes: str | tuple[str, ...]) -> int:
+        return sum(place[-1].lower().endswith(suffixes) for place in self._places)
+
+    def catalogue(
+        self, suffixes: tuple[str, ...], noun: str
+    ) -> tuple[Catalogue, list[Path], list[str]]:
+        """With the files, and notes on those that do not count."""
+        reading, ignored, places = self._reading, self._ignored.copy(), []
+        for place in self._places:
+            if (name := place[-1].lower()).endswith(suffixes):
+                places.append(place)
+            else:
+                ignored[printable(Path(name).suffix) or "without a suffix"] += 1
+        if not places:
+            raise BadInput(f"{reading.path} holds no {noun}{_ignored(ignored, '; it has')}.")
+        classes = splits = None
+        if reading.labelled:
+            places, classes, splits = _labelled(reading.path, places, ignored, noun)
+        name = printable(reading.path.absolute().name)
+        notes = [f"{name}{_ignored(ignored, ': ignored')}."] if ignored else []
+        ids = [printable("/".join(place)) for place in places]
+        catalogue = Catalogue(ids, classes, splits, groups_from_names(reading, ids, notes))
+        return catalogue, [reading.path.joinpath(*at) for at in places], notes
 
 
 def _walk(
@@ -65,10 +75,8 @@ def _walk(
             ignored["hidden"] += 1
         elif entry.is_dir():
             yield from _walk(Path(entry), (*place, entry.name), ignored, above | {real})
-        elif name.endswith(IMAGE_SUFFIXES):
-            yield (*place, entry.name)
         else:
-            ignored[printable(Path(name).suffix) or "without a suffix"] += 1
+            yield (*place, entry.name)
 
 
 def _ignored(ignored: Counter[str], lead: str) -> str:
@@ -77,27 +85,28 @@ def _ignored(ignored: Counter[str], lead: str) -> str:
 
 
 def _labelled(
-    folder: Path, places: list[Place], ignored: Counter[str]
+    folder: Path, places: list[Place], ignored: Counter[str], noun: str
 ) -> tuple[list[Place], list[str], list[str] | None]:
-    """The images that have a class, with their classes and, if folders give them, their splits."""
+    """The files that have a class, with their classes and, if folders give them, their splits."""
     depth = 1 if _has_split_folders(folder, places) else 0
     with_classes = {place[0] for place in places if len(place) > 2}
     kept = []
     for place in places:
         if depth and len(place) > 1 and place[0].lower() not in SPLIT_NAMES:
-            ignored[f"images in {printable(place[0])}/, which is no split"] += 1
+            ignored[f"{noun} in {printable(place[0])}/, which is no split"] += 1
         elif len(place) < depth + 2:
             bare = depth and len(place) > 1 and place[0] not in with_classes
             where = f"in {printable(place[0])}/, which has no" if bare else "outside the"
-            ignored[f"images {where} class folders"] += 1
+            ignored[f"{noun} {where} class folders"] += 1
         else:
             kept.append(place)
     if depth:
         _require_class_folders(folder, kept)
     if not kept:
+        column = "path" if noun == "images" else "text"
         raise BadInput(
-            f"{folder} has no class folders. Put each class's images in a folder of its name, "
-            "or list them in a CSV with the columns path and label."
+            f"{folder} has no class folders. Put each class's {noun} in a folder of its name, "
+            f"or list them in a CSV with the columns {column} and label."
         )
     if not depth and len(only := {place[0] for place in kept}) == 1 and only & _CONTAINERS:
         raise BadInput(f"{folder} has no class folders, only {only.pop()}/. {_LABEL_THEM}")

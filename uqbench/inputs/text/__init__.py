@@ -1,0 +1,1 @@
+"""Texts: reading, tokenising and comparing them."""

@@ -1,0 +1,1 @@
+"""Hugging Face models, through transformers. No code of theirs runs but what transformers has."""
