@@ -10,6 +10,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 REAL_DATA = os.environ.get("UQBENCH_DATA")
+WORDS = {
+    "weather": "rain snow sunny cloud storm wind forecast umbrella",
+    "money": "bank card cash loan balance transfer account payment",
+    "music": "song album play guitar singer volume radio concert",
+    "animals": "zebra horse whale spider tiger parrot rabbit beetle",
+    "any": "the a my please what is today now",
+}
 
 
 @pytest.hookimpl(trylast=True)
@@ -117,3 +124,40 @@ def bench(tmp_path, write, monkeypatch, capsys):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def intents():
+    """Made-up requests: call it for a DataFrame of `text` and `label`, or of texts on no topic."""
+    import numpy as np
+    import pandas as pd
+
+    def draw(count, seed=0, topics=("weather", "money", "music")):
+        random, rows = np.random.default_rng(seed), []
+        for at in range(count):
+            words, size = WORDS[topic := topics[at % len(topics)]].split(), random.integers(4, 12)
+            chosen = [*random.choice(words, size), *random.choice(WORDS["any"].split(), 2)]
+            rows.append((" ".join(random.permutation(chosen)), topic))
+        return pd.DataFrame(rows, columns=["text", "label"])
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    """The folder of a random BERT that knows the words of `intents`, and takes 24 tokens."""
+    import torch
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    folder = tmp_path_factory.mktemp("models") / "tiny-bert"
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *" ".join(WORDS.values()).split()]
+    vocabulary = {word: at for at, word in enumerate(words)}
+    BertTokenizer(vocab=vocabulary, model_max_length=24).save_pretrained(folder)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "max_position_embeddings": 32}
+    config = BertConfig(vocab_size=len(words), num_hidden_layers=1, num_attention_heads=2, **sizes)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = BertModel(config)
+        torch.nn.init.normal_(model.embeddings.word_embeddings.weight)
+    model.save_pretrained(folder)
+    return folder
