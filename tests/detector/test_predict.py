@@ -124,7 +124,7 @@ def test_features_are_taken_by_name_and_bad_rows_cost_only_themselves(photos, tm
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "has format 3"),
+        ({"format": 4}, "has format 4"),
         ({"threshold": "high"}, "damaged at threshold"),
         ({"weights": "../elsewhere.safetensors"}, "damaged at weights"),
         ({"weights": f"method-{'0' * 16}.safetensors"}, "Copy the whole folder"),

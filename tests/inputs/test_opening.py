@@ -177,8 +177,8 @@ def test_a_csv_lists_paths_relative_to_itself(tmp_path):
 
 
 def test_feature_columns_are_aligned_by_name(tmp_path):
-    source = sheet(tmp_path, "id,Width,label,height,remark\n007,1,b,2,ok\n008,3,a,4,\n")
-    assert "ignored the text columns 'remark'" in source.notes[0]
+    source = sheet(tmp_path, "id,Width,label,height,remark\n007,1,b,2,\n008,3,a,4,\n")
+    assert "ignored 'remark', for being empty" in source.notes[0]
     train = source.load("train", Rows())
     assert (source.columns, source.native_shape()) == (["width", "height"], (2,))
     assert (train.ids, train.inputs.tolist()) == (["007", "008"], [[1, 2], [3, 4]])
@@ -199,7 +199,7 @@ def test_bad_rows_can_be_skipped(tmp_path):
         ("x,y\n1,2\n", "no column 'label'"),
         ("x,label\n1,a\n2,\n", "line 3: the column 'label' is empty"),
         ("x,label\n1,a\n?,b\n1e99,b\n", r"(?s)line 3: '\?'.*line 4: '1e99'"),
-        ("x,mass,label\n1,2 kg,a\n2,3 kg,b\n", "'2 kg' in the column 'mass'.*No cell"),
+        ("x,mass,label\n1,2 kg,a\n2,3 kg,b\n", "'2 kg' in the column 'mass'.*plain numbers"),
         ("x,label,split\n1,a,train\n2,b,later\n", "line 3: the split is 'later'"),
         ("path,label\na.png,a\n./a.png,b\n", "twice, on lines 2 and 3"),
     ],

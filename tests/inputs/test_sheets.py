@@ -65,7 +65,7 @@ def test_a_models_own_features_are_never_taken_for_counters(sheet):
 
 
 def test_booleans_in_any_case_are_one_and_zero(sheet):
-    table = {"wet": ["True", "FALSE", "true", "false"], "note": ["true", "a", "b", ""]}
+    table = {"wet": ["True", "FALSE", "true", "false"]}
     source = sheet(table | {"label": list("abab"), "is_ood": [False] * 4})
     assert source.load("train", Rows()).inputs.tolist() == [[1], [0], [1], [0]]
     other = sheet({"wet": ["0", "TRUE"]}, labelled=False, columns=source.columns)

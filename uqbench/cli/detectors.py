@@ -99,7 +99,7 @@ def predict(
     paths: Annotated[
         list[Path],
         typer.Argument(
-            metavar="PATH...", help="The inputs: images, folders of images, CSVs or npz files."
+            metavar="PATH...", help="The inputs: images, folders of images, tables or npz files."
         ),
     ],
     out: Annotated[

@@ -13,7 +13,7 @@ from uqbench.messages.errors import BadInput
 from uqbench.networks.given_modules import GivenClassifier
 from uqbench.store.origin import Origin
 
-FORMAT_VERSION = 2  # which adds only fields with defaults, so format 1 reads as it is
+FORMAT_VERSION = 3  # Each adds only fields with defaults, so earlier ones read as they are.
 MANIFEST, GRAPH = "detector.json", "detector.onnx"
 
 WeightsName = Annotated[str, StringConstraints(pattern=r"^[a-z]+-[0-9a-f]{16}\.safetensors$")]

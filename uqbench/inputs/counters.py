@@ -39,6 +39,10 @@ def is_saved_index(name: str, cells: pd.Series) -> bool:
     return bool(_INDEX.fullmatch(name)) and cells.is_unique and _whole_numbers(cells) is not None
 
 
+def is_named_as_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(name))
+
+
 def counts_rows(cells: pd.Series, sections: pd.DataFrame) -> bool:
     """By its values. The count may start again where one of the `sections` columns changes."""
     if len(cells) < FEWEST_ROWS or (values := _whole_numbers(cells)) is None:
@@ -66,8 +70,10 @@ def identifies(name: str, cells: pd.Series, sections: pd.DataFrame) -> bool:
     whole = bool((np.nan_to_num(values) % 1 == 0).all())  # as is a code such as 7590-VHVEG
     if whole and _IDENTIFIER.fullmatch(name):
         return True
-    if np.isnan(values).any():
+    known = ~np.isnan(values)
+    if not known.any():
         return bool(_MOMENT.fullmatch(name))
+    values, sections = values[known], sections[known]
     steps = np.diff(values)
     within = steps[~_changes(sections)]
     runs = [steps, *[within] * (2 * len(within) > len(steps))]

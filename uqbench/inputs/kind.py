@@ -223,4 +223,4 @@ class InputKind(BaseModel):
 
     def from_files(self, files: list[Path]) -> Iterator[np.ndarray | str]:
         """The same for files that each hold one input."""
-        raise BadInput(f"This detector takes {self.noun}, and {files[0]} is no CSV or npz.")
+        raise BadInput(f"This detector takes {self.noun}, and {files[0]} is no table or npz.")

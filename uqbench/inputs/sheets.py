@@ -1,4 +1,4 @@
-"""The columns of a CSV that mean the same for every kind of input."""
+"""The columns of a table that mean the same for every kind of input."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from uqbench.inputs.catalogue import SPLIT_NAMES
 from uqbench.inputs.label_faults import gaps
 from uqbench.inputs.prose import TEXT_COLUMNS, informative, is_prose
 from uqbench.inputs.reader import Reading
-from uqbench.messages.errors import BadInput
+from uqbench.messages.errors import BadInput, unknown
 
 PATH_COLUMNS = (
     "path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path",
@@ -19,7 +19,7 @@ _MOST_LINES = 100
 
 
 class CsvFile:
-    """A CSV with its labels, splits and groups. A kind of input takes the other columns."""
+    """A table with its labels, splits and groups. A kind of input takes the other columns."""
 
     def __init__(self, reading: Reading) -> None:
         known = [*PATH_COLUMNS, *NO_INPUTS, *TEXT_COLUMNS]
@@ -28,9 +28,9 @@ class CsvFile:
             table = tables.read_table(reading.path, reading.columns or (), known)
         else:
             table = tables.from_frame(reading.frame, str(reading.path), reading.columns or ())
-        self.table = table
         self.rows, self.notes = np.arange(1, len(table) + 1), list[str]()
         self.group = tables.column_name(reading.group or "")
+        self.table = table = self._without_ignored(table, reading)
         self.label = tables.column_name(reading.label or _label_column(table, reading.labelled))
         if reading.labelled and not (reading.label or self.label in table):
             self._label_beside_texts(reading)
@@ -53,11 +53,24 @@ class CsvFile:
         named = "id" in table and table["id"].is_unique and (table["id"] != "").all()
         return table["id"].tolist() if named else [*map(str, self.rows)]
 
+    def _without_ignored(self, table: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+        """Only the training data must have them. They may still name or group the rows."""
+        ignored = [*dict.fromkeys(map(tables.column_name, reading.ignore))]
+        for key, name in (("label", reading.label), ("text", reading.text)):
+            if name and tables.column_name(name) in ignored:
+                raise BadInput(f"The column {name!r} is named by both `{key}` and `ignore`.")
+        if ignored and reading.labelled and not (reading.expected or reading.columns):
+            for name in (name for name in ignored if name not in table):
+                raise unknown(f"column of {reading.path} to ignore:", name, list(table.columns))
+            listed = tables.some(ignored, len(ignored))
+            self.notes.append(f"{reading.path.name}: ignored {listed}, as asked.")
+        dropped = [name for name in ignored if name in table and name not in ("id", self.group)]
+        return table.drop(columns=dropped) if dropped else table
+
     def _label_beside_texts(self, reading: Reading) -> None:
         """Of two columns, the one without the texts can only hold the classes."""
         table, text = self.table, tables.column_name(reading.text or "")
-        taken = (*NO_INPUTS, self.group, *map(tables.column_name, reading.ignore))
-        names = informative(table, [name for name in table if name not in taken])
+        names = informative(table, [x for x in table if x not in (*NO_INPUTS, self.group)])
         rest = [x for x in names if (x != text if text in names else not is_prose(x, table[x]))]
         if (len(names), len(rest)) == (2, 1) and table[rest[0]].nunique() <= len(table) / 2:
             self.label = rest[0]

@@ -1,7 +1,7 @@
 """When two rows are nearly the same, and when equal rows are only chance."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from itertools import starmap
 from typing import NamedTuple
@@ -29,23 +29,30 @@ class StackedRows(NamedTuple):
 
     parts: Sequence[tuple[np.ndarray, np.ndarray]]
     columns: slice = slice(None)
+    features: Callable[[np.ndarray], np.ndarray] = np.asarray
+    """What the stored rows stand for."""
 
     @classmethod
     def of(cls, subsets: list[Subset], columns: slice = slice(None)) -> "StackedRows":
         return cls([(each.data.inputs, each.rows) for each in subsets], columns)
 
+    @property
+    def width(self) -> int:
+        return self.features(self.parts[0][0][:1]).shape[1]
+
     def chunks(self) -> Iterator[np.ndarray]:
+        size = max(1, CHUNK_BYTES // (8 * self.width))
         for array, rows in self.parts:
-            size = max(1, CHUNK_BYTES // (8 * array.shape[1]))
             for at in range(0, len(rows), size):
-                yield read_rows(array, rows[at : at + size])[:, self.columns]
+                yield self.features(read_rows(array, rows[at : at + size]))[:, self.columns]
 
     def sample(self) -> np.ndarray:
         """Evenly spaced rows."""
-        count, width = sum(len(rows) for _, rows in self.parts), self.parts[0][0].shape[1]
+        count, width = sum(len(rows) for _, rows in self.parts), self.width
         step, start, taken = 1 + count * width // _SAMPLED_VALUES, 0, []
         for array, rows in self.parts:
-            taken.append(read_rows(array, rows[-start % step :: step])[:, self.columns])
+            stored = read_rows(array, rows[-start % step :: step])
+            taken.append(self.features(stored)[:, self.columns])
             start += len(rows)
         return np.vstack(taken).astype(float)
 

@@ -1,4 +1,4 @@
-"""A CSV whose columns are features."""
+"""A table whose columns are features."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,99 +11,133 @@ from uqbench.inputs.catalogue import Catalogue, FileReader, missing_group
 from uqbench.inputs.counters import counts_rows, identifies, is_saved_index
 from uqbench.inputs.decoded import Loaded
 from uqbench.inputs.reader import Reading
+from uqbench.inputs.rows.column_types import Holds, type_of
+from uqbench.inputs.rows.encoding import MOST_NAMED, Column, Encoding, category_of
+from uqbench.inputs.rows.values import Values, values_of
 from uqbench.inputs.sheets import LABEL_COLUMNS, NO_INPUTS, CsvFile
+from uqbench.inputs.subset import Subset
 from uqbench.messages.errors import BadInput
 
 
-def _features(
-    reading: Reading,
-    table: pd.DataFrame,
-    names: list[str],
-    parts: list[str],
-    notes: list[str],
-) -> list[str]:
-    """`parts` are the columns at whose changes a count of the rows may start again."""
-    # "12 kg" was meant as a number, so its column stays in and is refused.
-    numeric = [
-        name
-        for name in names
-        if table[name].str.match(r"\W*\d").any() or tables.is_boolean(table[name])
-    ]
-    if text := sorted(set(names) - set(numeric)):
-        notes.append(f"{reading.path.name}: ignored the text columns {tables.some(text)}.")
+def _features(reading: Reading, sheet: CsvFile, notes: list[str]) -> dict[str, Holds]:
+    table, width = sheet.table, reading.width
+    names = [name for name in table if name not in (*NO_INPUTS, sheet.group, sheet.label)]
+    types = {name: type_of(table, name) for name in names}
+    unused = [name for name in LABEL_COLUMNS if name in table and name != sheet.label]
+    if reading.labelled and "category" in unused and _is_a_feature(sheet, "category"):
+        unused.remove("category")
+        types["category"] = Holds.CATEGORIES
+    if unused and reading.labelled:
+        notes.append(f"{reading.path.name}: ignored {tables.some(unused)}, as other labels.")
+    if reading.labelled and "group" in table and "group" not in (sheet.group, sheet.label):
+        notes.append(f"{reading.path.name}: ignored 'group'. To split by it, pass --group group.")
+    if width:
+        types |= {name: Holds.TEXT for name in types if types[name] is Holds.CATEGORIES}
+    numeric = [name for name in types if types[name] is Holds.NUMBERS]
     counters = [name for name in numeric if is_saved_index(name, table[name])]
-    identifiers = []
     # A model's features are settled by its training data. In other data, one may count by chance.
-    if reading.width is not None and len(numeric) == reading.width:
+    if len(numeric) == width:
         counters = []
-    elif len(numeric) - len(counters) != reading.width and (reading.labelled or reading.width):
-        sections = table[[name for name in parts if name in table]]
-        counters = [
-            name for name in numeric if name in counters or counts_rows(table[name], sections)
-        ]
-        identifiers = [
-            x for x in numeric if x not in counters and identifies(x, table[x], sections)
-        ]
-    for ignored, why in ((counters, "counting"), (identifiers, "identifying")):
-        if ignored:
+    elif len(numeric) - len(counters) != width and (reading.labelled or width):
+        # A count of the rows may start again where one of these changes.
+        sections = table[[name for name in (sheet.label, "split") if name in table]]
+        for name in (name for name in numeric if name not in counters):
+            if counts_rows(table[name], sections):
+                counters.append(name)
+            elif identifies(name, table[name], sections):
+                types[name] = Holds.IDENTIFIERS
+    types |= dict.fromkeys(counters, Holds.COUNT)
+    kept: dict[str, Holds] = {
+        name: x for name, x in types.items() if x in (Holds.NUMBERS, Holds.CATEGORIES)
+    }
+    for why in Holds:
+        if ignored := [name for name in types if types[name] is why and name not in kept]:
+            listed = tables.some(ignored, MOST_NAMED)
+            notes.append(f"{reading.path.name}: ignored {listed}, {why.value}.")
+    for name in (name for name in kept if reading.labelled and kept[name] is Holds.CATEGORIES):
+        if _tells_the_class(sheet, name):
             notes.append(
-                f"{reading.path.name}: ignored {tables.some(ignored)}, for {why} the rows."
+                f"{reading.path.name}: {name!r} tells the class of every row. If new rows will "
+                f"not have it, pass --ignore {name}."
             )
-    return [name for name in numeric if name not in (*counters, *identifiers)]
+    return kept
+
+
+def _tells_the_class(sheet: CsvFile, name: str) -> bool:
+    return len(sheet.table[[name, sheet.label]].drop_duplicates()) == sheet.table[name].nunique()
+
+
+def _is_a_feature(sheet: CsvFile, name: str) -> bool:
+    return not _tells_the_class(sheet, name) and type_of(sheet.table, name) is Holds.CATEGORIES
+
+
+def _refuse_remarks(sheet: CsvFile, names: list[str]) -> None:
+    """A footnote below the labels would pass for a class, whose values are all missing."""
+    table = sheet.table
+    alone = table[table.groupby(sheet.label)[sheet.label].transform("size") == 1]
+    for line in alone.index[(alone[names] == "").all(axis=1)]:
+        raise BadInput(
+            f"{table.attrs['path']}, line {line}: {alone[sheet.label][line][:60]!r} has no values "
+            "beside it, and looks like a remark. Delete that row."
+        )
+
+
+def _column(name: str, holds: Holds, cells: pd.Series) -> Column:
+    if holds is Holds.NUMBERS:
+        return Column(name=name)
+    return Column(name=name, categories=tuple({*map(category_of, cells.unique())}))
 
 
 class FeatureTable(FileReader):
     noun = "rows"
+    encoding: Encoding | None = None
+    """Its columns with all their categories, if it is what decides them. Nothing is learnt yet."""
 
     def __init__(self, kind: type, reading: Reading, sheet: CsvFile) -> None:
-        table, columns = sheet.table, reading.columns
-        notes = [*sheet.notes]
+        table, notes = sheet.table, [*sheet.notes]
         if reading.group and sheet.groups is None:
             missing_group(reading, list(table.columns), notes)
-        ids = [*map(str, sheet.rows)]
-        if "id" in table and table["id"].is_unique and (table["id"] != "").all():
-            ids = table["id"].tolist()
-        if columns is None:
-            others = [name for name in table if name not in (*NO_INPUTS, sheet.group, sheet.label)]
-            unused = [name for name in LABEL_COLUMNS if name in table and name != sheet.label]
-            if unused and reading.labelled:
-                notes.append(
-                    f"{reading.path.name}: ignored {tables.some(unused)}, as other labels."
-                )
-            columns = _features(reading, table, others, [sheet.label, "split"], notes)
-        if not columns:
+        names = [tables.column_name(name) for name in reading.columns or ()]
+        if reading.columns is None:
+            names = list(types := _features(reading, sheet, notes))
+            self.encoding = Encoding(columns=tuple(_column(x, types[x], table[x]) for x in types))
+        if not names:
             lack = f"{reading.path} has neither a 'path' column nor columns of features."
             raise BadInput(" ".join([lack, *notes]))
-        catalogue = Catalogue(ids, sheet.classes, sheet.splits, sheet.groups, lines=table.index)
-        super().__init__(kind, reading, catalogue, notes)
-        self.columns = names = [tables.column_name(name) for name in columns]
-        self._values = tables.numbers_or_nan(table, names, np.float32, booleans=True)
-        valid = np.isfinite(self._values)
-        if reading.columns is None and not valid.any(axis=0).all():
-            name = names[int(np.argmin(valid.any(axis=0)))]
-            raise BadInput(
-                f"{reading.path}, line {table.index[0]}: {tables.not_a_number(table, 0, name)} "
-                "No cell of it is. Make them plain numbers, or remove the column."
-            )
-        self._failures = {
-            row: f"line {table.index[row]}: "
-            + tables.not_a_number(table, row, names[int(np.argmin(valid[row]))])
-            for row in np.flatnonzero(~valid.all(axis=1)).tolist()
-        }
         if reading.labelled:
-            self.notes.append(f"{self.name}: the features are {tables.some(names)}.")
+            _refuse_remarks(sheet, names)
+        catalogue = Catalogue(
+            sheet.ids, sheet.classes, sheet.splits, sheet.groups, lines=table.index
+        )
+        super().__init__(kind, reading, catalogue, notes)
+        self.columns = self._names = names
+        self._lines, self._content = table.index, table
 
     def native_shape(self) -> tuple[int, ...]:
-        return (self._values.shape[1],)
+        return (len(self._names),)
 
     def stream(self, kind: Any) -> Iterator[np.ndarray | str]:
-        return (self._failures.get(row, values) for row, values in enumerate(self._values))
+        stored, failures = self._values(kind)
+        return (
+            self._describe(at, failures[at]) if at in failures else row
+            for at, row in enumerate(stored)
+        )
+
+    def points(self, subset: Subset) -> np.ndarray | None:
+        if (points := super().points(subset)) is None or np.isnan(points).any():
+            return None
+        return None if self.encoding and self.encoding.categorical else points
+
+    def _values(self, kind: Any) -> Values:
+        """They take the place of the cells, which are several times their size."""
+        if not isinstance(self._content, Values):
+            self._content = values_of(self._content, self._names, kind.encoding)
+        return self._content
 
     def _load(self, split: str, members: list[int], kind: Any) -> Loaded:
-        failures = {
-            row: self._failures[at] for row, at in enumerate(members) if at in self._failures
-        }
-        return Loaded(self._values[[at for at in members if at not in self._failures]], failures)
+        stored, wrong = self._values(kind)
+        failures = {row: wrong[at] for row, at in enumerate(members) if at in wrong}
+        return Loaded(stored[[at for at in members if at not in wrong]], failures)
 
     def _describe(self, position: int, reason: str) -> str:
-        return reason
+        return f"line {self._lines[position]}: {reason}"

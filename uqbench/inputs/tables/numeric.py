@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from uqbench.messages.errors import BadInput
 
@@ -30,9 +31,16 @@ def not_a_number(table: pd.DataFrame, row: int, column: str) -> str:
     return f"the column {column!r} is empty, but needs a number."
 
 
-def is_boolean(cells: pd.Series) -> bool:
-    """Whether most cells that are not empty say True or False, in any letter case."""
-    return 2 * cells.str.lower().isin(list(_BOOLEANS)).sum() > (cells != "").sum()
+def is_plainly_numeric(cells: pd.Series) -> bool:
+    """A quick test for the usual case: some numbers, in a program's spelling, and empty cells."""
+    values = _plain(cells)
+    return values is not None and not np.isnan(values).all()
+
+
+def are_numbers(cells: pd.Series) -> pd.Series:
+    """Which cells are, with either decimal mark, or say True or False."""
+    spelt = "|".join([*map(_number_pattern, ".,"), "(?i:true|false|[+-]?inf(?:inity)?)"])
+    return cells.str.fullmatch(f"(?:{spelt})")
 
 
 def numbers_or_nan(
@@ -89,12 +97,19 @@ def _decimal_mark(table: pd.DataFrame, columns: Sequence[str]) -> str:
     return "," if "," in evidence else "."
 
 
+def _plain(cells: pd.Series) -> np.ndarray | None:
+    text = pa.array(cells)
+    if pc.any(empty := pc.equal(text, "")).as_py():
+        text = pc.if_else(empty, None, text)
+    try:
+        return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
 def _parse(cells: pd.Series, mark: str) -> np.ndarray:
-    if mark == ".":
-        try:
-            return pa.array(cells).cast(pa.float64()).to_numpy()
-        except pa.ArrowInvalid:
-            pass
+    if mark == "." and (values := _plain(cells)) is not None:
+        return values
     cells = cells.where(cells.str.fullmatch(_number_pattern(mark)))
     digits = cells.str.replace("−", "-").str.replace(rf"[^0-9eE+\-{mark}]", "", regex=True)
     values = pa.array(digits.str.replace(",", ".")).cast(pa.float64()).fill_null(np.nan).to_numpy()

@@ -116,8 +116,7 @@ def open_lines(kind: type, reading: Reading) -> TextReader:
 
 
 def open_sheet(kind: type, reading: Reading, sheet: CsvFile) -> TextReader | None:
-    table, ignored = sheet.table, [*map(tables.column_name, reading.ignore)]
-    taken = (*NO_INPUTS, sheet.label, sheet.group, *ignored)
+    table, taken = sheet.table, (*NO_INPUTS, sheet.label, sheet.group)
     names = [name for name in table if name not in taken]
     find = _like_training if reading.expected else _of_training
     if (column := find(reading, sheet, names)) is None:
