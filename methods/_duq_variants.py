@@ -14,9 +14,10 @@ from torch.nn import functional
 
 from uqbench import Backbone, Batch, Method, Model, Outputs, Prediction, Split, Task
 
+from ._kernel_products import KernelsAndSlopes
 from .mahalanobis import class_means
 
-LENGTH_SAMPLE = 2048  # training inputs, among which the longest features are sought
+LENGTH_SAMPLE = 2048  # training inputs, whose features' lengths are measured
 SMALLEST_PASS = 16  # inputs, when a batch is divided: BatchNorm normalises each part by itself
 
 Score = Literal["distance", "entropy", "feature-distance"] | None
@@ -128,7 +129,8 @@ class Varied(Model):
     options: Any
     backbone: Backbone
     weights: nn.Parameter
-    offsets: Callable[..., Tensor]
+    centroids: Tensor
+    stretch: Tensor | None
     one_against_the_rest: Callable[..., Tensor]
     penalty: Callable[..., Tensor]
     penalty_weight: Any
@@ -138,6 +140,8 @@ class Varied(Model):
         super().__init__(*arguments)
         length = self.options.feature_length
         self.scaling = FixedLength(length) if length else None
+        stretched = self.backbone.frozen and self.options.least_frozen_scale and not length
+        self.register_buffer("stretch", torch.ones(()) if stretched else None)
 
     def draw_weights(self, classes: int, size: int, width: int) -> Tensor:
         if self.options.initial_weights == "normal":
@@ -146,42 +150,50 @@ class Varied(Model):
         return matrix.repeat(classes, 1, 1)  # the same for all, so that the first distances compare
 
     def embed(self, inputs: Tensor) -> Tensor:
-        features = self.backbone(inputs)
+        features = self.backbone(inputs if self.stretch is None else self.stretch * inputs)
         return self.scaling(features) if self.scaling else features
 
+    def before_training(self, train: Split) -> None:
+        if self.stretch is not None:
+            sample, _ = train.take(torch.randperm(len(train))[:LENGTH_SAMPLE])
+            scale = sample.square().mean().sqrt().clamp_min(1e-12)
+            self.stretch.copy_((self.options.least_frozen_scale / scale).clamp_min(1))
+        super().before_training(train)
+
     def loss(self, batch: Batch) -> Tensor:
-        options, parts = self.options, [batch.inputs]
-        if penalised := options.penalty_weight and batch.step % options.penalty_every == 0:
-            count = max(SMALLEST_PASS, round(options.penalty_share * len(batch.inputs)))
-            if len(batch.inputs) - count >= SMALLEST_PASS:
-                parts = [batch.inputs[:count], batch.inputs[count:]]
-            parts[0] = parts[0].detach().requires_grad_()
+        inputs = batch.inputs if self.stretch is None else self.stretch * batch.inputs
+        options, parts, count = self.options, [inputs], 0  # of penalised inputs
+        if options.penalty_weight and batch.step % options.penalty_every == 0:
+            count = max(SMALLEST_PASS, round(options.penalty_share * len(inputs)))
+            if len(inputs) - count >= SMALLEST_PASS:
+                parts = [inputs[:count], inputs[count:]]
+            count = len(parts[0])
+            parts[0] = parts[0].detach().requires_grad_(not self.backbone.frozen)
         passes = [self.backbone(part) for part in parts]
         features = torch.cat(passes)
         if length := options.feature_length:  # as `scaling` does while nothing counts as too long
             factors = length * (features.square().sum(dim=1, keepdim=True) + 1e-12).rsqrt()
             features = features * factors
-        offsets = self.offsets(features)
-        steepness = -1 / (2 * offsets.shape[2] * options.length_scale**2)
-        self.features, log_kernels = features.detach(), steepness * offsets.square().sum(dim=2)
+        self.features = features.detach()
+        steepness = -1 / (2 * self.centroids.shape[1] * options.length_scale**2)
+        log_kernels, slopes = KernelsAndSlopes.apply(
+            features, self.weights, self.centroids, steepness, count
+        )
         loss = self.one_against_the_rest(log_kernels, batch.labels)
         if options.softmax_weight:
             loss = loss.add(
                 functional.cross_entropy(log_kernels, batch.labels), alpha=options.softmax_weight
             )
-        if not penalised:
+        if not count:
             return loss
-        # ∇ Σ_c K_c is written out down to the backbone, in half the operators that autograd takes.
-        rows = slice(len(parts[0]))
-        weighted = log_kernels[rows, :, None].exp() * offsets[rows]
-        slopes = weighted.flatten(1) @ self.weights.flatten(0, 1) * (2 * steepness)
         if length:  # the scaling passes on only what is across the features
-            own = features[rows]
+            own = features[:count]
             along = (slopes * own).sum(dim=1, keepdim=True)
-            slopes = factors[rows] * slopes.addcmul(own, along, value=-1 / length**2)
-        (gradient,) = torch.autograd.grad(passes[0], parts[0], slopes, create_graph=True)
-        weight = self.penalty_weight * options.penalty_every / len(gradient)
-        return loss.add(self.penalty(gradient).sum(), alpha=weight)
+            slopes = factors[:count] * slopes.addcmul(own, along, value=-1 / length**2)
+        if not self.backbone.frozen:
+            (slopes,) = torch.autograd.grad(passes[0], parts[0], slopes, create_graph=True)
+        weight = self.penalty_weight * options.penalty_every / count
+        return loss.add(self.penalty(slopes).sum(), alpha=weight)
 
     def after_step(self, batch: Batch) -> None:
         second_pass = self.options.centroid_update == "second-pass"

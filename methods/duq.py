@@ -52,7 +52,9 @@ class DUQ(CheaperSteps):
         "DUQ's confidence is its largest kernel K, not a probability. NLL, Brier and ECE use K/ΣK."
     )
     lacks = ("logits", "last_layer")
-    saved_without: ClassVar[dict[str, Any]] = {"largest_centroid": 0, "penalty_classes": 0}
+    saved_without: ClassVar[dict[str, Any]] = dict.fromkeys(
+        ("largest_centroid", "penalty_classes", "least_frozen_scale"), 0
+    )
 
     length_scale: PositiveFloat = 0.05
     """The kernels' length scale, σ. `benchmarks/duq_search.py` chooses the defaults of `duq` for σ
@@ -77,6 +79,10 @@ class DUQ(CheaperSteps):
     extra_layer: bool = False
     """Whether a linear layer of the features' width follows the backbone, as in the paper's
     ResNet-18."""
+    least_frozen_scale: NonNegativeFloat = 0.5
+    """Frozen features whose entries have a smaller root mean square, as embeddings of length 1 do,
+    are all multiplied by one constant to reach this. A trained f would grow to suit σ by itself.
+    At 0 they stay as they are."""
 
     loss: Literal["log-kernel", "kernel"] = "log-kernel"
     """With "kernel" the loss is computed from K, as the authors do, so that its gradient dies far
@@ -99,7 +105,8 @@ class DUQ(CheaperSteps):
         if self.extra_layer:
             width = backbone.width
             backbone = Backbone(nn.Sequential(backbone, nn.Linear(width, width)), width)
-        return (VariedNetwork if self.trains_otherwise else KernelNetwork)(backbone, classes, self)
+        written_out = self.trains_otherwise or backbone.frozen
+        return (VariedNetwork if written_out else KernelNetwork)(backbone, classes, self)
 
     def predict(self, query: Query) -> Prediction:
         outputs = query.outputs()
@@ -226,7 +233,7 @@ class KernelNetwork(Model):
     def class_sums(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Σ W_c f(x) over each class's inputs (classes, centroid_size), and their counts."""
         own = (labels[:, None] == self.classes).to(features.dtype)
-        return torch.einsum("cnd,cd->cn", self.weights, own.T @ features), own.sum(dim=0)
+        return ((own.T @ features)[:, None] @ self.weights.mT)[:, 0], own.sum(dim=0)
 
     def monitor(self) -> dict[str, Tensor]:
         return {"centroid_norm": self.centroids.norm(dim=1).mean()}
@@ -239,4 +246,5 @@ def default_size(width: int, classes: int, largest: int) -> int:
 
 
 class VariedNetwork(Varied, KernelNetwork):
-    """The same under any option that trains otherwise than the paper."""
+    """The same with its gradients written out, which is faster on frozen features, and with the
+    options that train otherwise than the paper."""

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
 
 from uqbench import Backbone, Batch, Model
@@ -22,7 +22,7 @@ class RBF(OtherForms):
     paper = DUQ.paper
     note = DUQ.note
     lacks = DUQ.lacks
-    saved_without: ClassVar = {"largest_centroid": 0}
+    saved_without: ClassVar = {"largest_centroid": 0, "least_frozen_scale": 0}
 
     length_scale: PositiveFloat = DUQ.length_scale
     """The kernels' length scale, σ."""
@@ -30,6 +30,8 @@ class RBF(OtherForms):
     """The size of a centroid, n. By default it is the feature width, if W fits."""
     largest_centroid: NonNegativeInt = DUQ.largest_centroid
     """The most that the default n may be. At 0 there is no such limit."""
+    least_frozen_scale: NonNegativeFloat = DUQ.least_frozen_scale
+    """The root mean square that the entries of frozen features are scaled up to, if it is less."""
     loss: Literal["log-kernel", "kernel"] = DUQ.loss
     """Whether the loss is computed from the "kernel" K or from the "log-kernel"."""
     loss_scale: PositiveFloat = DUQ.loss_scale

@@ -9,7 +9,7 @@ import torch
 
 from uqbench.inputs.images.corruptions import CORRUPTIONS, SEVERITIES
 
-from . import given_network, large_arrays, many_classes, whole_runs, workloads
+from . import frozen_heads, given_network, large_arrays, many_classes, whole_runs, workloads
 from .timing import Comparison, Side
 
 CNN, RESNET = "paper-cnn", "paper-resnet18"
@@ -77,6 +77,16 @@ def thousand_classes(size: Size) -> Comparison:
         for label in many_classes.METHODS
     ]
     return Comparison(f"A step on 1,000 classes, {many_classes.NETWORK}", sides, rounds=9)
+
+
+def frozen_duq(size: Size) -> Comparison:
+    rows = size.counts(rows=3000)["rows"]
+    sides = [
+        Side("autograd", partial(frozen_heads.by_autograd, rows), units=frozen_heads.STEPS),
+        Side("written out", partial(frozen_heads.written_out, rows), 1.8, frozen_heads.STEPS),
+    ]
+    title = f"A step each of duq and spherical-duq, {frozen_heads.ABOUT}"
+    return Comparison(title, sides, rounds=9, speed_up=True, check=frozen_heads.same_weights)
 
 
 def inference(size: Size) -> Comparison:
@@ -178,6 +188,7 @@ ON_CPU: Rows = {
     "softmax-epoch": partial(epoch, "softmax", CNN, "cpu", 10, 1.4),
     "recipes": recipes,
     "many-classes": thousand_classes,
+    "frozen-duq": frozen_duq,
     "inference": inference,
     "post-hoc": post_hoc,
     "scaling": scaling,

@@ -192,7 +192,9 @@ class Trainer:
 def _optimizer(model: Model, recipe: Recipe, device: torch.device) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     rate, decay = recipe.learning_rate, recipe.weight_decay
-    fused = device.type not in ("cpu", "mps")
+    # On the CPU it pays only where a step is all weights, as for a head on frozen features.
+    only_head = any(backbone.frozen for backbone in backbones_of(model))
+    fused = only_head if device.type == "cpu" else device.type != "mps"
     if recipe.optimizer == "adamw":
         betas = (recipe.momentum, 0.999)
         return torch.optim.AdamW(parameters, rate, betas, weight_decay=decay, fused=fused)
