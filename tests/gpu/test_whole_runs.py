@@ -88,3 +88,21 @@ def test_compare_gives_the_cpus_scores_and_leaves_the_model_where_it_was():
     assert actual.keys() == expected.keys() == set(load_registry().post_hoc)
     for method in expected:
         assert_alike(actual[method], expected[method])
+
+
+@pytest.mark.parametrize(
+    ("method", "keys"),
+    [("knn", {}), ("duq", {"fine_tune": True}), ("odin", {"fine_tune": True})],
+)
+def test_texts_score_on_the_cpu_as_in_their_run(tmp_path, tiny_encoder, intents, method, keys):
+    files = {key: tmp_path / f"{key}.csv" for key in ("train", "ood")}
+    intents(240).to_csv(files["train"], index=False)
+    (chatter := intents(40, 1, ["animals"])).to_csv(files["ood"], index=False)
+    out, folder = str(tmp_path / "run"), str(tmp_path / "detector")
+    run = uqbench.run(
+        **files, **keys, backbone=f"hf:{tiny_encoder}", methods=method, device=DEVICE, out=out
+    )
+    assert CliRunner().invoke(app, ["export", out, "--out", folder]).exit_code == 0
+    for device in DEVICE, "cpu":
+        found = uqbench.load_detector(folder, device=device).predict(chatter)
+        assert_alike(found["uncertainty"], run.samples.query("is_ood")["uncertainty"])

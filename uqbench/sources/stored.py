@@ -89,7 +89,12 @@ class StoredNetworks(Source):
             if names:
                 code = self.registry.hashes[type(builder)]
                 decided_by |= named_files(code, set(), decided_by)
-            return self._pass(decided_by, subset, lambda x: (model(builder), self.split(x, device)))
+            return self._pass(
+                decided_by,
+                subset,
+                lambda inputs: (model(builder), self.split(inputs, device)),
+                raw=self.architecture.frozen_width is None,
+            )
 
         return Network(model, outputs, stored)
 
@@ -98,10 +103,12 @@ class StoredNetworks(Source):
         decided_by: dict[str, Any],
         subset: Subset,
         load: Callable[[Subset], tuple[Model, StoredSplit]],
+        raw: bool = True,
     ) -> tuple[Outputs, float]:
+        """The model takes the `raw` inputs, or else a frozen backbone's features."""
         title = f"{self.prepared.name}: a pass over {len(subset)} inputs of {subset.name}"
         # In order of length, a batch has next to no padding.
-        lengths = self.prepared.kind.lengths(subset.data.inputs)
+        lengths = self.prepared.kind.lengths(subset.data.inputs) if raw else None
         order = None if lengths is None else np.argsort(lengths[subset.rows], kind="stable")
 
         def build(folder: Path) -> dict[str, Any]:
