@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from uqbench.detector.decision import Decision, decision_table
@@ -69,6 +69,14 @@ class Detector:
         """What the latest call ignored, such as stray files in a folder."""
         return self.feed.notes
 
+    @property
+    def networks(self) -> list[nn.Module]:
+        return [*filter(None, [self._encoder]), *self._method.models]
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return self._method.needs
+
     def predict(self, inputs: Any) -> pd.DataFrame:
         """A row per input, with the columns of `uqbench predict`."""
         return decision_table(self.stream(inputs, self.feed.batch_size))
@@ -115,7 +123,7 @@ class Detector:
         }
         try:
             write_detector(
-                out, saved, encoder, self.record.model_copy(update=changes), None, overwrite
+                out, saved, encoder, self.record.model_copy(update=changes), {}, overwrite
             )
         except Unsaveable as error:
             raise BadInput(f"{self.record.method} cannot be saved: {error}") from error
@@ -173,7 +181,7 @@ class Detector:
     def _scored(self, values: Any, rows: slice) -> tuple[Prediction, Any]:
         """The method's checked answer, and the preprocessed inputs."""
         method, inputs = self._method, self.feed.preprocessed(rows_of(values, rows))
-        with evaluating(*method.models, *filter(None, [self._encoder])):
+        with evaluating(*self.networks):
             query, count = self._query(inputs), rows.stop - rows.start
             return predict_query(method, query, count, len(self.classes), self.feed.device), inputs
 

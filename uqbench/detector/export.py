@@ -185,13 +185,14 @@ def export(
     def detector() -> Detector:
         return rebuilt(about, saved, encoder, registry_for(about, registry), torch.device("cpu"))
 
-    graph, difference = None, None
+    served: dict[str, bytes] = {}
+    difference = None
     if onnx:
-        from uqbench.detector.onnx_graph import onnx_graph  # whose packages are optional
+        from uqbench.detector.onnx_graph import onnx_files  # whose packages are optional
 
-        graph, difference = onnx_graph(detector())
+        served, difference = onnx_files(detector())
     tried = try_dead_frames(about, detector)
-    manifest = write_detector(out, saved, encoder, about, graph, overwrite)
+    manifest = write_detector(out, saved, encoder, about, served, overwrite)
     return Exported(manifest, validation, samples, tried, _unchecked(frame_check), difference, why)
 
 

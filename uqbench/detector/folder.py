@@ -2,13 +2,20 @@
 
 import hashlib
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from uqbench.detector.manifest import GRAPH, MANIFEST, DetectorRecord, Manifest, read_manifest
+from uqbench.detector.manifest import (
+    GRAPH,
+    MANIFEST,
+    TOKENIZER,
+    DetectorRecord,
+    Manifest,
+    read_manifest,
+)
 from uqbench.messages.errors import BadInput
 from uqbench.plugins.registry import is_built_in, load_registry
 from uqbench.plugins.saved import SavedMethod
@@ -27,31 +34,34 @@ def write_detector(
     saved: SavedMethod,
     encoder: dict[str, Any] | None,
     about: DetectorRecord,
-    graph: bytes | None = None,
+    served: dict[str, bytes],
     overwrite: bool = False,
 ) -> Manifest:
-    """`graph` is the content of its ONNX file, if it is to have one."""
+    """`served` has its ONNX file and the tokenizer for that, if it is to have them."""
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in served.items()}
     origins = [*filter(None, [about.origin]), _likeness_of(about)]
-    earlier_files(out, origins, overwrite)  # before the lock, which leaves a file
+    earlier_files(out, origins, overwrite, served)  # before the lock, which leaves a file
     require_writable(out, "detector's folder")
     with lock_on(out / _LOCK):
-        earlier = earlier_files(out, origins, overwrite)
+        earlier = earlier_files(out, origins, overwrite, served)
         manifest = Manifest(
             weights=_store(out, "method", saved.write),
             encoder=None
             if encoder is None
             else _store(out, "encoder", partial(save_state, state=encoder)),
-            onnx=hashlib.sha256(graph).hexdigest() if graph else None,
+            onnx=hashes.get(GRAPH),
+            tokenizer=hashes.get(TOKENIZER),
             **{key: getattr(about, key) for key in DetectorRecord.model_fields.keys() - {"format"}},
         )
         with ExitStack() as afterwards:
-            if graph:
-                afterwards.enter_context(replacing(out / GRAPH)).write_bytes(graph)
-            # The graph's name is fixed, so it is absent for a moment rather than ever stale.
-            (out / GRAPH).unlink(missing_ok=True)
+            for name, content in served.items():
+                afterwards.enter_context(replacing(out / name)).write_bytes(content)
+            # Their names are fixed, so they are absent for a moment rather than ever stale.
+            for name in earlier & {GRAPH, TOKENIZER}:
+                (out / name).unlink(missing_ok=True)
             # Until this line an earlier detector in the folder is whole, and after it the new one.
             write_bytes(out / MANIFEST, sealed(manifest, indent=2))
-        for name in earlier - {manifest.weights, manifest.encoder}:
+        for name in earlier - {manifest.weights, manifest.encoder, *served}:
             (out / name).unlink(missing_ok=True)
     return manifest
 
@@ -75,19 +85,29 @@ def _likeness_of(about: DetectorRecord) -> Origin:
     return likeness(about.benchmark, about.classes, about.columns, model)
 
 
-def earlier_files(out: Path, origins: list[Origin], overwrite: bool) -> set[str]:
-    """The weights of the detector in the folder. Raises if it is not for these to replace."""
+def earlier_files(
+    out: Path, origins: list[Origin], overwrite: bool, coming: Iterable[str] = ()
+) -> set[str]:
+    """Those that a new detector in the folder replaces. Raises if it is not for these to."""
+    fixed: dict[str, str | None] = dict.fromkeys([GRAPH, *coming])
     try:
         earlier = read_manifest(out)
     except BadInput:
-        refuse(in_the_way(out / MANIFEST, None) | in_the_way(out / GRAPH, None), overwrite)
-        return set()
+        refuse(_changed(out, fixed | {MANIFEST: None}), overwrite)
+        return {*fixed}
     origin = earlier.origin or _likeness_of(earlier)
     found = record_in_the_way(out / MANIFEST, [origin], origins)
     # Even without a new graph the old one goes, since it would not match the new detector.
-    refuse(found | in_the_way(out / GRAPH, earlier.onnx), overwrite)
+    fixed |= {GRAPH: earlier.onnx} | ({TOKENIZER: earlier.tokenizer} if earlier.tokenizer else {})
+    refuse(found | _changed(out, fixed), overwrite)
     files = filter(Path.is_file, (out / x for x in (earlier.weights, earlier.encoder) if x))
-    return {file.name for file in files if file.stem.endswith(file_digest(file)[:16])}
+    return {*fixed, *(file.name for file in files if file.stem.endswith(file_digest(file)[:16]))}
+
+
+def _changed(out: Path, hashes: dict[str, str | None]) -> dict[Path, str]:
+    return {
+        k: x for name, known in hashes.items() for k, x in in_the_way(out / name, known).items()
+    }
 
 
 def _store(out: Path, role: str, write: Callable[[Path], None]) -> str:

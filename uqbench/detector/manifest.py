@@ -14,7 +14,7 @@ from uqbench.networks.given_modules import GivenClassifier
 from uqbench.store.origin import Origin
 
 FORMAT_VERSION = 3  # Each adds only fields with defaults, so earlier ones read as they are.
-MANIFEST, GRAPH = "detector.json", "detector.onnx"
+MANIFEST, GRAPH, TOKENIZER = "detector.json", "detector.onnx", "tokenizer.json"
 
 WeightsName = Annotated[str, StringConstraints(pattern=r"^[a-z]+-[0-9a-f]{16}\.safetensors$")]
 """Ends in the start of the file's SHA-256, so weights of another export cannot pass for these."""
@@ -68,6 +68,8 @@ class Manifest(DetectorRecord):
     """The weights of a frozen backbone."""
     onnx: str | None = None
     """The SHA-256 of the `detector.onnx` that was written with it."""
+    tokenizer: str | None = None
+    """Likewise of the `tokenizer.json` beside that."""
 
 
 def read_manifest(folder: Path) -> Manifest:

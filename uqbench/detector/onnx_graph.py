@@ -20,7 +20,11 @@ from torch import Tensor
 
 from uqbench.detector.decision import Decision
 from uqbench.detector.detector import Detector, Verdict
+from uqbench.detector.feeds import RawFeed
+from uqbench.detector.manifest import GRAPH, TOKENIZER
+from uqbench.detector.text_graph import OnTokens
 from uqbench.detector.tracing import Untraceable, traced
+from uqbench.inputs.text.kind import Texts
 from uqbench.messages.errors import BadInput
 
 INPUT, OUTPUTS = "inputs", Verdict._fields
@@ -30,14 +34,20 @@ TOLERANCE = 1e-3
 """Relative. The runtimes round float32 differently, and whitening magnifies that."""
 
 
-def onnx_graph(detector: Detector) -> tuple[bytes, float]:
-    """The checked graph, and the largest relative difference of its uncertainty from PyTorch's."""
-    assert detector.record.preprocessing is not None
-    stored = torch.from_numpy(detector.record.preprocessing.examples(sum(BATCH_SIZES)))
-    inputs, expected = detector.feed.preprocessed(stored).contiguous(), detector.decide(stored)
+def onnx_files(detector: Detector) -> tuple[dict[str, bytes], float]:
+    """The checked graph and any tokenizer, and how far the uncertainty is from PyTorch's."""
+    assert isinstance(detector.feed, RawFeed)
+    kind, files = detector.feed.kind, {}
+    stored = torch.from_numpy(kind.examples(sum(BATCH_SIZES)))
+    batches = [detector.feed.preprocessed(x).contiguous() for x in stored.split([*BATCH_SIZES])]
+    expected = detector.decide(stored)
     try:
-        graph = _converted(traced(lambda x: tuple(detector.forward(x)), inputs[:1]), inputs[:1])
-        return graph, _difference(graph, inputs.numpy(), expected, detector)
+        if isinstance(kind, Texts):
+            files[TOKENIZER], example = kind.tokeniser.content.encode(), batches[1][-1:]
+            graph = _converted(OnTokens(detector, example), example, any_length=True)
+        else:
+            graph = _converted(traced(lambda x: tuple(detector.forward(x)), batches[0]), batches[0])
+        return files | {GRAPH: graph}, _difference(graph, batches, expected, detector)
     except MemoryError:
         raise
     except Exception as error:  # A plugin may do anything, and three libraries have their errors.
@@ -61,22 +71,27 @@ class _Row(torch.nn.Module):
         return tuple(each[0] for each in (prediction, *scores, accepted & on_course))
 
 
-def _converted(recorded: torch.nn.Module, example: Tensor) -> bytes:
+def _converted(recorded: torch.nn.Module, example: Tensor, any_length: bool = False) -> bytes:
+    sides = ({0: torch.export.Dim.DYNAMIC},) if any_length else None
     with _quiet():
         program = torch.onnx.export(
-            torch.export.export(_Row(recorded).eval(), (example[0],)),
+            torch.export.export(_Row(recorded).eval(), (example[0],), dynamic_shapes=sides),
             opset_version=OPSET,
             optimize=False,  # It takes a tiny addend for 0, and the runtime optimises anyway.
             verbose=False,
         )
     assert program is not None
+    for node in program.model.graph:  # onnxruntime warns of each CastLike that it cannot fold
+        if node.op_type == "CastLike" and (like := node.inputs[1]) and like.dtype:
+            node.op_type, node.attributes["to"] = "Cast", ir.AttrInt64("to", like.dtype)
+            node.resize_inputs(1)
     # The metadata has stack traces, with the paths of the machine that exported it.
     model = ir.to_proto(ClearMetadataAndDocStringPass()(program.model).model)
     body = model.graph
 
     def batched(name: str, row: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
         kind = row.type.tensor_type
-        shape = ["batch", *(side.dim_value for side in kind.shape.dim)]
+        shape = ["batch", *(side.dim_value or "tokens" for side in kind.shape.dim)]
         return helper.make_tensor_value_info(name, kind.elem_type, shape)
 
     # The weights go outside the loop, where onnxruntime keeps one copy fewer of them.
@@ -102,13 +117,12 @@ def _quiet() -> Iterator[None]:
 
 
 def _difference(
-    graph: bytes, inputs: np.ndarray, expected: list[Decision], detector: Detector
+    graph: bytes, batches: list[Tensor], expected: list[Decision], detector: Detector
 ) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    batches = np.split(inputs, np.cumsum(BATCH_SIZES)[:-1])
-    parts = [session.run(OUTPUTS, {INPUT: batch}) for batch in batches]
+    parts = [session.run(OUTPUTS, {INPUT: batch.numpy()}) for batch in batches]
     found = zip(*map(np.concatenate, zip(*parts, strict=True)), strict=True)
     scores = [abs(row.uncertainty) for row in expected if not row.error]
     if not scores:
