@@ -66,7 +66,7 @@ class FastMode(TorchFunctionMode):
         wanted = isinstance(first, Tensor) and first.requires_grad and first.is_leaf
         if wanted and not isinstance(first, nn.Parameter):
             self.differentiated_input = weakref.ref(first)
-        if function in FOR_INPUT_GRADIENTS and _is_ordinary_autograd():
+        if function in FOR_INPUT_GRADIENTS and is_ordinary_autograd():
             function = self._replacements().get(function, function)
         return function(*args, **(kwargs or {}))
 
@@ -76,7 +76,7 @@ class FastMode(TorchFunctionMode):
         return FOR_GRADIENTS if self.differentiated_input() is None else FOR_INPUT_GRADIENTS
 
 
-def _is_ordinary_autograd() -> bool:
+def is_ordinary_autograd() -> bool:
     """The replacements have no rules for `torch.func`, forward mode or mixed precision."""
     return not (
         torch._C._are_functorch_transforms_active()

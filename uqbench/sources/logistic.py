@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from uqbench.fast.products import linear
+
 INVERSE_STRENGTH = 25.0
 """scikit-learn's C, for centred features whose mean squared length is 1."""
 MOST_PRODUCTS = 2e10  # of inputs, features and classes, above which a few epochs of SGD do instead
@@ -20,6 +22,7 @@ def solve(head: nn.Linear, features: Tensor, labels: Tensor, weights: Tensor) ->
     centred -= (mean := centred.mean(dim=0))
     centred /= (length := float(centred.norm()) / len(centred) ** 0.5 or 1.0)
     weight, bias = (centred.new_zeros(each.shape).requires_grad_() for each in head.parameters())
+    centred = centred.float()  # The products take most of the time. Sums and steps stay float64.
     optimizer = torch.optim.LBFGS(
         [weight, bias], max_iter=500, tolerance_grad=1e-6, history_size=20,
         line_search_fn="strong_wolfe",
@@ -27,8 +30,8 @@ def solve(head: nn.Linear, features: Tensor, labels: Tensor, weights: Tensor) ->
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        logits = functional.linear(centred, weight, bias)
-        fit = (weights * functional.cross_entropy(logits, labels, reduction="none")).sum()
+        logits = linear(centred, weight.float(), bias.float())
+        fit = (weights * functional.cross_entropy(logits, labels, reduction="none").double()).sum()
         total = (fit + weight.square().sum() / (2 * INVERSE_STRENGTH)) / len(labels)
         total.backward()
         return total

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from uqbench.fast.products import faster_linear_layers
 from uqbench.interface.model import TakesTokens
 from uqbench.interface.positions import TOKENS
 from uqbench.networks.hub.description import Dense, HubModel
@@ -40,7 +41,7 @@ class TextEncoder(TakesTokens):
             given = {"input_ids": inputs.where(real, self.filler)}
         # Some tokenizers give an empty text no token at all.
         real = real | (torch.arange(real.shape[1], device=real.device) == 0)
-        with _differentiable_twice(inputs):
+        with _differentiable_twice(inputs), faster_linear_layers(inputs):
             made = self.whole(**given, attention_mask=real.long(), return_dict=True)
         if self.is_classifier:  # whose last layer has been taken off
             return made.logits
