@@ -72,6 +72,13 @@ def test_features_are_scikit_learns_from_the_training_split_alone(opened):
     assert "only in test" not in kind.model_dump_json()
 
 
+def test_complete_numbers_are_only_standardised_as_an_array_is(opened):
+    kind, train = subset_of(reader := opened({"mass": cycled(5.1, 7.3, 1e6)}))
+    table, array = (each.learnt(SPEC, MLP, train) for each in (kind, Rows()))
+    assert features(table, reader).tolist() == features(array, reader).tolist()
+    assert [*array.model_dump()] == ["geometry", "mean", "deviation"]
+
+
 def test_spellings_of_one_category_and_of_a_gap_agree(opened):
     sites = cycled("North", "7", "", "No", "Aa", "AA")
     kind = learnt(train := opened({"site": sites, "x": cycled("1", "", "3")}))

@@ -144,7 +144,7 @@ def import_scores(
         Path,
         typer.Argument(
             metavar="SCORES.csv",
-            help="A CSV file with the columns benchmark, dataset and id, as `uqbench inputs` "
+            help="A table with the columns benchmark, dataset and id, as `uqbench inputs` "
             "lists them, and uncertainty, where higher means less trust.",
         ),
     ],

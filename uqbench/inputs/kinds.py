@@ -30,7 +30,7 @@ def kind_of(inputs: np.ndarray) -> type[InputKind]:
 
 
 def open_user_data(path: Path, **how: Any) -> FileReader:
-    """List a folder, a CSV, an npz or a text file, without decoding any input. See `Reading`."""
+    """List a folder, a table, an npz or a text file, without decoding any input. See `Reading`."""
     reading = Reading(path, **how)
     try:
         content = _content(reading)

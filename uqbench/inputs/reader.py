@@ -33,7 +33,7 @@ class Reading:
     """Labels that are classes, however much they look like a gap or a slip."""
     skip_bad: bool = False
     columns: Sequence[str] | None = None
-    """Picks and orders the features of a CSV by name."""
+    """Picks and orders the features of a table by name."""
     logits: bool = True
     """Turn it off to read an npz's images or features as data, even if it has logits."""
     root: Path | None = None
