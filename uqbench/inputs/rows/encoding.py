@@ -43,7 +43,7 @@ def code_of(category: str) -> float:
     return math.ldexp(2**23 + bits % 2**23, bits // 2**23 % 128 - 87)
 
 
-class Column(BaseModel):
+class EncodedColumn(BaseModel):
     """Of numbers, unless it has categories."""
 
     model_config = ConfigDict(frozen=True)
@@ -85,7 +85,7 @@ class Encoding(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    columns: tuple[Column, ...]
+    columns: tuple[EncodedColumn, ...]
     missing: tuple[str, ...] = MISSING
     """The cells, in lower case, that say that there is no value."""
 

@@ -12,7 +12,7 @@ from uqbench.inputs.counters import counts_rows, identifies, is_saved_index
 from uqbench.inputs.decoded import Loaded
 from uqbench.inputs.reader import Reading
 from uqbench.inputs.rows.column_types import Holds, type_of
-from uqbench.inputs.rows.encoding import MOST_NAMED, Column, Encoding, category_of
+from uqbench.inputs.rows.encoding import MOST_NAMED, EncodedColumn, Encoding, category_of
 from uqbench.inputs.rows.values import Values, values_of
 from uqbench.inputs.sheets import LABEL_COLUMNS, NO_INPUTS, CsvFile
 from uqbench.inputs.subset import Subset
@@ -82,10 +82,10 @@ def _refuse_remarks(sheet: CsvFile, names: list[str]) -> None:
         )
 
 
-def _column(name: str, holds: Holds, cells: pd.Series) -> Column:
+def _column(name: str, holds: Holds, cells: pd.Series) -> EncodedColumn:
     if holds is Holds.NUMBERS:
-        return Column(name=name)
-    return Column(name=name, categories=tuple({*map(category_of, cells.unique())}))
+        return EncodedColumn(name=name)
+    return EncodedColumn(name=name, categories=tuple({*map(category_of, cells.unique())}))
 
 
 class FeatureTable(FileReader):
