@@ -161,3 +161,28 @@ def tiny_encoder(tmp_path_factory):
         torch.nn.init.normal_(model.embeddings.word_embeddings.weight)
     model.save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_classifier(tiny_encoder, intents, tmp_path_factory):
+    """The folder of that BERT, fine-tuned with its classes in no sorted order."""
+    import torch
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    folder, data = tmp_path_factory.mktemp("models") / "tuned", intents(90, seed=5)
+    names = ["Weather", "Music", "Money"]
+    torch.manual_seed(0)
+    model = AutoModelForSequenceClassification.from_pretrained(
+        tiny_encoder, id2label=dict(enumerate(names))
+    )
+    tokenizer = AutoTokenizer.from_pretrained(tiny_encoder)
+    batch = tokenizer(list(data["text"]), padding=True, return_tensors="pt")
+    labels = torch.tensor([names.index(each.title()) for each in data["label"]])
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for _ in range(30):
+        optimizer.zero_grad()
+        model(**batch, labels=labels).loss.backward()
+        optimizer.step()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder

@@ -1,7 +1,9 @@
 """From the arguments of `compare` and `fit` to an experiment."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,15 +11,21 @@ from typing import Any
 import torch
 from torch import nn
 
+from uqbench.api.hub_models import checkpoint_keys
 from uqbench.experiment.configured import Labels
+from uqbench.experiment.estimator_objects import EstimatorObjects
 from uqbench.experiment.experiment import Experiment
 from uqbench.experiment.flags import FLAGS
+from uqbench.experiment.model_objects import ModelObjects
 from uqbench.experiment.objects import Objects
-from uqbench.experiment.schema import ID_SPLITS, Benchmark, Suite
+from uqbench.experiment.schema import ID_SPLITS, QUESTION_KEYS, Benchmark, Suite
+from uqbench.experiment.table_objects import TableObjects, is_table
+from uqbench.fast import prepare_process
 from uqbench.interface.method import Method
 from uqbench.interface.posthoc import PostHoc
 from uqbench.jobs.placement import Placement
-from uqbench.messages.errors import BadInput
+from uqbench.messages.errors import BadInput, unknown
+from uqbench.networks.given_estimators import GivenEstimator, is_estimator
 from uqbench.plugins.objects import with_methods
 from uqbench.plugins.registry import Registry, load_registry
 from uqbench.store.cache import Cache
@@ -28,64 +36,102 @@ STEP_UNITS = (
     "A method that moves its inputs takes steps in the units that the model sees. Pass "
     "`deviation`, what preprocessing divided the pixels by, for steps in pixel values."
 )
+# The keys that mean something where the caller's own model reads the data.
+FOR_ANY_MODEL = {
+    *ID_SPLITS, *QUESTION_KEYS.model_fields, "ood", "near", "far", "validation_ood", "classes",
+    "deviation", "independent", "references",
+}  # fmt: skip
+FOR_ESTIMATORS = {*FOR_ANY_MODEL, "label", "text", "ignore", "group"}
+
+Methods = tuple[Registry, dict[str, Any]]
+"""A registry that knows them all, and by label what a suite would say about each."""
 
 
 @contextmanager
 def experiment_of(
     name: str,
     model: Any,
-    head: Any,
-    methods: tuple[Registry, dict[str, Any]],
-    device: str | torch.device | None,
+    methods: Methods,
     keys: dict[str, Any],
     options: Mapping[str, Any],
+    *,
+    head: Any,
+    tokenizer: Any,
+    device: str | torch.device | None,
+    tested: bool = True,
 ) -> Iterator[tuple[Experiment, Placement]]:
     """`keys` are a benchmark's, with objects in place of the names of data.
 
-    Its cache goes at the end, since nothing could tell that an object is still the same.
+    Where a model or a method is an object, the cache goes at the end, since nothing could tell that
+    the object is still the same.
     """
     registry, tables = methods
-    merged = {x: tables.get(x, {}) | dict(options.get(x, {})) for x in {*tables, *options}}
-    keys = {key: value for key, value in keys.items() if value is not None}
-    first = next(split for split in ID_SPLITS if split in keys)
-    given = {("train", name): keys.pop(first)}
-    for key, value in keys.items():
-        keys[key] = _plain(key, value, given)
-    own = {"train": name, "hold_out": [], "methods": [*tables], "options": merged}
-    spec = Benchmark.parse(keys | own, "The arguments")
-
-    labels = Labels(registry, [spec.options], {})
-    kinds = [registry.method(labels.resolve(x).method) for x in [*tables, *registry.from_files]]
-    models = None if model is None else list(model) if isinstance(model, list | tuple) else [model]
-    placement = Placement(_device_of(models or []) if device is None else str(device), workers=0)
-    place = scoring_device(placement.device)
-    objects = Objects(given, models, head, place, spec.classes, first, any(map(_fits, kinds)))
-    if spec.deviation is None and any("inputs" in kind.needs for kind in kinds):
-        objects.notes_on_images = [STEP_UNITS]
+    keys = {key: value for key, value in keys.items() if value is not None and value is not False}
+    if (first := next((split for split in ID_SPLITS if split in keys), None)) is None:
+        raise BadInput(
+            f"It takes data: `train`, or with a model `{'test' if tested else 'validation'}`."
+        )
+    models = [] if model is None else list(model) if isinstance(model, list | tuple) else [model]
+    estimators = any(map(is_estimator, models))
+    raw = is_table(keys[first]) and not estimators and (model is None or bool(models))
+    placement = Placement(_device_of(models) if device is None else str(device), workers=0)
     with (
         TemporaryDirectory(prefix="uqbench-") as folder,
         own_randomness(),
         torch.inference_mode(False),
     ):
-        suite, cache = Suite(benchmarks={name: spec}), Cache(Path(folder))
+        if raw:
+            _require_for_tables(keys, models, head, tokenizer)
+            keys |= checkpoint_keys(models, tokenizer, Path(folder)) if models else {}
+            prepare_process()
+        else:
+            extra = keys | ({} if tokenizer is None else {"tokenizer": tokenizer})
+            _require_for_a_model(extra, FOR_ESTIMATORS if estimators else FOR_ANY_MODEL, tested)
+            tables = tables or {name: {} for name in registry.post_hoc}
+        given = {("train", name): keys.pop(first)}
+        keys = {key: _plain(key, value, given) for key, value in keys.items()}
+        keys["options"] = {
+            x: tables.get(x, {}) | dict(options.get(x, {})) for x in tables | {**options}
+        }
+        keys |= {"train": name, "methods": [*tables] or None}
+        spec = Benchmark.parse(keys | ({} if raw and tested else {"hold_out": []}), "The arguments")
+
+        objects: Objects
+        if raw:
+            objects = TableObjects(given, not spec.checkpoint or (tested and first == "train"))
+        elif estimators:
+            if models[1:] or head is not None:
+                raise BadInput(
+                    "A scikit-learn estimator comes alone: in no list, and with no `head`."
+                )
+            objects = EstimatorObjects(given, GivenEstimator(models[0]), spec)
+        else:
+            place = scoring_device(placement.device)
+            objects = ModelObjects(
+                given, None if model is None else models, head, place, spec.classes
+            )
+            objects = _for_methods(objects, registry, spec)
+        objects.first_split, objects.tested = first, tested
+        named = all(isinstance(each, str | os.PathLike) for each in models)
+        lasting = raw and named and all(registry.hashes[x].files for x in registry.methods.values())
         experiment = Experiment(
             name,
-            suite,
+            Suite(benchmarks={name: spec}),
             Path.cwd(),
             command="uqbench.compare(...)",
             registry=registry,
             objects=objects,
-            cache=cache,
+            cache=Cache() if lasting else Cache(Path(folder) / "cache"),
         )
         yield experiment, placement
 
 
-def methods_of(methods: Any, plugins: Iterable[Path | str]) -> tuple[Registry, dict[str, Any]]:
-    """A registry that knows them all, and by label what a suite would say about each."""
+def methods_of(methods: Any, plugins: Iterable[Path | str]) -> Methods:
+    """With no labels for None, which leaves the choice to the data and the classifier."""
     registry = load_registry([plugins] if isinstance(plugins, str | Path) else plugins)
     if methods is None:
-        methods = registry.post_hoc
-    elif isinstance(methods, str) or not isinstance(methods, Iterable):
+        return registry, {}
+    if isinstance(methods, str) or not isinstance(methods, Iterable):
         methods = methods.replace(" ", "").split(",") if isinstance(methods, str) else [methods]
     registry, tables = with_methods(registry, methods)
     if not tables:
@@ -93,13 +139,54 @@ def methods_of(methods: Any, plugins: Iterable[Path | str]) -> tuple[Registry, d
     return registry, tables
 
 
+def require_known(keys: Iterable[str], arguments: Iterable[str], but: Collection[str] = ()) -> None:
+    """Of the suite keys that a call was given beside its own arguments."""
+    known = Benchmark.model_fields.keys() - {"built_in", "methods", *but}
+    for key in (key for key in keys if key not in known):
+        raise unknown("argument", key, [*known, *arguments])
+
+
+def _require_for_tables(keys: dict[str, Any], models: list[Any], head: Any, tokenizer: Any) -> None:
+    if head is not None:
+        raise BadInput("`head` goes with tensors or Outputs, and not with DataFrames or strings.")
+    if tokenizer is not None and not models:
+        raise BadInput("`tokenizer` goes with a `model`. A `backbone` brings its own.")
+    if models and (both := keys.keys() & {"checkpoint", "backbone"}):
+        raise BadInput(f"Give `model` or `{min(both)}`, and not both.")
+    if "train" not in keys and not (models or "checkpoint" in keys):
+        raise BadInput("Without a model, uqbench trains one, and that takes `train`.")
+
+
+def _require_for_a_model(keys: dict[str, Any], allowed: Collection[str], tested: bool) -> None:
+    for key in (key for key in keys if key not in allowed):
+        raise BadInput(
+            f"`{key}` is for DataFrames or strings that uqbench reads itself, and not for the "
+            "inputs or outputs of this model."
+        )
+    if tested and not ("test" in keys and isinstance(keys.get("ood"), Mapping) and keys["ood"]):
+        raise BadInput('It takes `test`, and `ood`: a dictionary of sets such as {"svhn": svhn}.')
+    if not tested and "test" in keys:
+        raise BadInput("A detector is not tested. Leave out `test`.")
+    if not tested and "validation" not in keys:
+        raise BadInput("A detector takes one model, and `validation` data to set its threshold on.")
+
+
+def _for_methods(objects: ModelObjects, registry: Registry, spec: Benchmark) -> ModelObjects:
+    labels, listed = Labels(registry, [spec.options], {}), spec.methods or []
+    kinds = [registry.method(labels.resolve(x).method) for x in [*listed, *registry.from_files]]
+    moves = spec.deviation is None and any("inputs" in kind.needs for kind in kinds)
+    return replace(objects, fits=any(map(_fits, kinds)), notes_on_images=[STEP_UNITS] * moves)
+
+
 def _plain(key: str, value: Any, given: dict[tuple[str, str], Any]) -> Any:
     """As a suite would have it. Data goes into `given`, under its key and its name."""
     if key not in Benchmark.data_keys():
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
         if hasattr(value, "tolist"):
             return value.tolist()
         many = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-        return [x.item() if hasattr(x, "item") else x for x in value] if many else value
+        return [_plain(key, each, given) for each in value] if many else value
     if list not in FLAGS[key].types:
         given[key, key] = value
         return key
@@ -116,5 +203,8 @@ def _fits(kind: type[Method]) -> bool:
 
 def _device_of(models: list[Any]) -> str | None:
     """The GPU that the caller has put the model on, if any."""
+    models = [
+        x if isinstance(x, nn.Module) else getattr(x, "model", x) for x in models
+    ]  # a pipeline's
     weights = (p for each in models if isinstance(each, nn.Module) for p in each.parameters())
     return next((str(each.device) for each in weights if each.is_cuda), None)

@@ -52,8 +52,8 @@ class Detector:
     One that was exported takes a path (an image, a folder, a CSV or an npz), an image file's bytes,
     an open file, a PIL image, an array with one input or a batch, a DataFrame of features, or an
     iterable of paths, bytes, files, images and arrays. One for texts takes every string as a text,
-    and files only as a `pathlib.Path`. One from `fit` takes what it was fitted on:
-    a batch of preprocessed tensors, a Dataset or a DataLoader, or else `Outputs`.
+    and files only as a `pathlib.Path`. So does one that `fit` made from raw data. Any other takes
+    what its model takes, such as a batch of tensors, a Dataset or a DataLoader, or else `Outputs`.
     """
 
     def __init__(

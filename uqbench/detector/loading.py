@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from uqbench.detector.detector import Detector
+from uqbench.detector.estimator_feed import EstimatorFeed
 from uqbench.detector.feeds import RawFeed, given_feed
 from uqbench.detector.manifest import MANIFEST, DetectorRecord, Manifest, read_manifest
 from uqbench.interface.method import Method
 from uqbench.messages.errors import BadInput
 from uqbench.messages.progress import say
 from uqbench.networks.calling import float_type
+from uqbench.networks.given_estimators import GivenEstimator
 from uqbench.networks.given_modules import GivenModule
 from uqbench.networks.outputs_model import OutputsModel
 from uqbench.networks.own_files import code_of
@@ -35,7 +36,7 @@ def load_detector(
     folder: str | os.PathLike[str],
     plugins: Iterable[Path | str | Method | type[Method]] = (),
     device: str | torch.device | None = None,
-    model: nn.Module | None = None,
+    model: Any = None,
 ) -> Detector:
     """Load what `uqbench export`, or a detector's `save`, wrote.
 
@@ -100,7 +101,7 @@ def rebuilt(
 
 
 def _around(
-    model: nn.Module | None,
+    model: Any,
     manifest: Manifest,
     saved: SavedMethod,
     registry: Registry,
@@ -108,7 +109,13 @@ def _around(
 ) -> Detector:
     classifier, (method,) = manifest.classifier, saved.create(registry)
     assert classifier is not None
-    module = None if model is None else GivenModule(model, device)
+    estimator = classifier.estimator and GivenEstimator(model, classifier.estimator)
+    if estimator and estimator.weights != classifier.weights:
+        raise BadInput(
+            f"This {estimator.name} is not the one that the detector was fitted on, so its "
+            "threshold would not hold. Load that estimator, or fit again."
+        )
+    module = None if model is None or estimator else GivenModule(model, device)
     if module and classifier.anatomy:
         if module.weights != classifier.weights:
             raise BadInput(
@@ -127,6 +134,8 @@ def _around(
         own.load_state_dict(weights)
     equip(method, [own], method, None)
     method.load_state_dict(saved.fitted)
+    if estimator:
+        return Detector(manifest, method, EstimatorFeed(estimator, device))
     feed = given_feed(classifier, module, len(manifest.classes), own, device)
     return Detector(manifest, method, feed)
 

@@ -35,12 +35,18 @@ class Origins:
         return None if own or self.objects else found
 
     def is_file(self, name: str) -> bool:
-        return (self.base / Path(name).expanduser()).exists() and not self.dataset(name)
+        """Or an object in its place."""
+        here = self.objects or (self.base / Path(name).expanduser()).exists()
+        return bool(here) and not self.dataset(name)
 
     def open(self, key: str, name: str, **how: Any) -> tuple[Reader, str | None]:
         """With the split, if the name is of the form "cifar10:train". `how` is of `Reading`."""
+        spec = self.spec
+        how = {"label": spec.label, "text": spec.text, "ignore": spec.ignore} | how
+        how["classes"] = [*(spec.classes or ()), *(spec.hold_out or ())]
+        how |= {"skip_bad": spec.skip_bad, "root": self.root}
         if self.objects:
-            return self.objects.open(key, name, how["labelled"]), None
+            return self.objects.open(key, name, **how), None
         stem, _, split = name.lower().partition(":")
         if dataset := self.dataset(name):
             if split and split not in dataset.splits:
@@ -61,11 +67,8 @@ class Origins:
             f"--built-in {name}. For yours without this warning, write ./{name}"
         ] * (stem in self.registry.datasets)
         self.warnings += clash
-        spec = self.spec
-        how = {"label": spec.label, "text": spec.text, "ignore": spec.ignore} | how
-        how["classes"] = [*(spec.classes or ()), *(spec.hold_out or ())]
         try:
-            return open_user_data(path, skip_bad=spec.skip_bad, root=self.root, **how), None
+            return open_user_data(path, **how), None
         except BadInput as error:
             error.args = (" ".join([str(error), *clash]),)
             raise

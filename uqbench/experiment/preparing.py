@@ -109,6 +109,8 @@ class Preparation:
 
         apart = {key: x for (key, _), x in self._opened.items() if key in ("validation", "test")}
         found = split_data(inside, apart, spec, kind, network.seen_the_data)
+        if (objects := self._origins.objects) and not objects.tested:
+            found.splits.pop("test", None)
         kind = kind.learnt(spec, network, found.splits.get("train"))
         self.prepared = prepared = Prepared(
             name, spec, found.classes, found.splits, kind, network, readers

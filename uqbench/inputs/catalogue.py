@@ -102,6 +102,10 @@ class FileReader(Reader):
     def _load(self, split: str, members: list[int], kind: Any) -> Loaded:
         raise NotImplementedError
 
+    def take_as(self, split: str) -> None:
+        """All its inputs are that split, for a classifier that comes with no training data."""
+        self._members, self.splits = {split: [*range(len(self.ids))]}, (split,)
+
     def addresses(self) -> Iterator[str]:
         """Where each input is, for a detector's answers."""
         return (f"{self.reading.path}:{row}" for row in self.ids)

@@ -20,6 +20,7 @@ from uqbench.networks.adapters import anatomy_of, as_model
 from uqbench.networks.agreement import FAILURES, agree, confirm, returned_by
 from uqbench.networks.calling import at_least_two, float_type, taken_by
 from uqbench.networks.copying import borrowed, copied
+from uqbench.networks.given_estimators import EstimatorUse
 from uqbench.networks.heads import Anatomy
 from uqbench.networks.padding import padding_token
 from uqbench.networks.witness import KEPT_LOGITS, Witness
@@ -34,6 +35,8 @@ class GivenClassifier(BaseModel):
     weights: str | None = None
     """A hash of the module's. None if the detector takes outputs, and needs no module."""
     anatomy: Anatomy | None = None
+    estimator: EstimatorUse | None = None
+    """Set if it is a scikit-learn estimator, which `weights` is then the hash of."""
     shape: tuple[int, ...]
     """Of one input, or empty if an input is not one tensor."""
     probabilities: bool = False
@@ -55,8 +58,9 @@ class GivenModule:
     def __init__(self, module: Any, device: torch.device) -> None:
         if not isinstance(module, nn.Module):
             raise BadInput(
-                f"The model must be an nn.Module, not {type(module).__name__}. For a model of "
-                "another framework, pass each set as uqbench.Outputs(features, logits, labels)."
+                f"The model must be an nn.Module or a scikit-learn classifier, not "
+                f"{type(module).__name__}. For a model of another framework, pass each set as "
+                "uqbench.Outputs(features, logits, labels)."
             )
         if isinstance(module, torch.jit.ScriptModule):
             raise BadInput(

@@ -13,6 +13,7 @@ from uqbench.interface.model import Outputs
 from uqbench.interface.probabilities import log_probabilities
 from uqbench.interface.split import Split
 from uqbench.messages.errors import Unmet
+from uqbench.networks.given_estimators import GivenEstimator
 from uqbench.networks.given_modules import GivenClassifier
 from uqbench.networks.outputs_model import OutputsModel
 from uqbench.sources.given import AFTER_SOFTMAX, FetchedSplit, Given
@@ -84,7 +85,7 @@ class Arrays(Given):
             "classifiers": {0: test.digest} if test else {},
         }
 
-    def for_detector(self) -> tuple[GivenClassifier, None]:
+    def for_detector(self) -> tuple[GivenClassifier, GivenEstimator | None]:
         form = self.layout.form if self.layout.certain else None
         probabilities = self.layout.form == "probabilities"
         return GivenClassifier(shape=self.shape, probabilities=probabilities, form=form), None

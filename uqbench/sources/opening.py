@@ -6,6 +6,7 @@ from uqbench.experiment.prepared import Prepared
 from uqbench.plugins.registry import Registry
 from uqbench.sources.arrays import Arrays
 from uqbench.sources.checkpoints import Checkpoints
+from uqbench.sources.estimators import Estimators
 from uqbench.sources.frozen import Frozen
 from uqbench.sources.hub_checkpoints import HubCheckpoints
 from uqbench.sources.modules import Modules
@@ -13,7 +14,15 @@ from uqbench.sources.source import Source
 from uqbench.sources.trained import Trained
 from uqbench.store.cache import Cache
 
-SOURCES: tuple[type[Source], ...] = (Arrays, Modules, HubCheckpoints, Checkpoints, Frozen, Trained)
+SOURCES: tuple[type[Source], ...] = (
+    Estimators,
+    Arrays,
+    Modules,
+    HubCheckpoints,
+    Checkpoints,
+    Frozen,
+    Trained,
+)
 
 
 def open_source(

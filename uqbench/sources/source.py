@@ -17,6 +17,7 @@ from uqbench.interface.model import Model, Outputs
 from uqbench.interface.split import Split
 from uqbench.messages.errors import BadInput
 from uqbench.networks.architecture import Architecture
+from uqbench.networks.given_estimators import GivenEstimator
 from uqbench.networks.given_modules import GivenClassifier, GivenModule
 from uqbench.plugins.registry import Registry
 from uqbench.store.cache import Cache
@@ -93,7 +94,7 @@ class Source(ABC):
         """Of one of those inputs."""
         return self.prepared.kind.shape
 
-    def for_detector(self) -> tuple[GivenClassifier, GivenModule | None]:
+    def for_detector(self) -> tuple[GivenClassifier, GivenModule | GivenEstimator | None]:
         """The first classifier, for a detector that is made here and now."""
         raise NotImplementedError
 

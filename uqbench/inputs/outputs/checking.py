@@ -30,6 +30,8 @@ class OutputsLayout:
     """What was given. Of probabilities, the logarithms stand for the logits."""
     certain: bool = True
     """Not so if there are so few rows that logits might have that form by chance."""
+    sparse: bool = False
+    """Whether the features stand for sparse rows, of which any two with a rare word lie close."""
 
     def require_like(self, name: str, other: "OutputsLayout", other_name: str) -> None:
         """Probabilities and their logarithms say the same, and anything else tells sets apart."""

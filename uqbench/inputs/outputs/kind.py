@@ -12,6 +12,10 @@ from uqbench.inputs.outputs.readers import open_outputs
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.rows.likeness import StackedRows, has_few_possible_rows, near_rows
 from uqbench.inputs.subset import Subset
+from uqbench.inputs.text.kind import shortened
+from uqbench.inputs.text.likeness import near_texts
+
+_COMPARED = 3000  # characters of a text
 
 
 class ClassifierOutputs(InputKind):
@@ -33,11 +37,26 @@ class ClassifierOutputs(InputKind):
         return (self.layout.width,)
 
     def near_pairs(self, subsets: list[Subset], classes: np.ndarray) -> np.ndarray:
-        return near_rows(self._features(subsets), classes) if self.layout.width else NO_PAIRS
+        if texts := _texts(subsets):
+            return near_texts([text[:_COMPARED] for text in texts], classes)
+        dense = self.layout.width and not self.layout.sparse
+        return near_rows(self._features(subsets), classes) if dense else NO_PAIRS
 
     def repeat_by_chance(self, subsets: list[Subset], copies: np.ndarray) -> bool:
+        if _texts(subsets):
+            return False
         return not self.layout.width or has_few_possible_rows(self._features(subsets), copies)
+
+    def preview(self, subset: Subset, index: int) -> str | None:
+        texts = subset.data.texts
+        return None if texts is None else shortened(texts[subset.rows[index]])
 
     def _features(self, subsets: list[Subset]) -> StackedRows:
         """Logits would not do: a classifier gives the same ones for inputs that differ."""
         return StackedRows.of(subsets, slice(self.layout.width))
+
+
+def _texts(subsets: list[Subset]) -> list[str]:
+    """Those that the outputs were made from, if all sets have them."""
+    parts = [x.data.texts[x.rows] for x in subsets if x.data.texts is not None]
+    return np.concatenate(parts).tolist() if len(parts) == len(subsets) else []

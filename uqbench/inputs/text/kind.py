@@ -127,8 +127,7 @@ class Texts(InputKind):
         return near_texts([text[:seen] for each in subsets for text in _texts(each)], classes)
 
     def preview(self, subset: Subset, index: int) -> str:
-        text = " ".join(_texts(subset)[index].split())
-        return text if len(text) <= PREVIEW_CHARACTERS else text[: PREVIEW_CHARACTERS - 1] + "…"
+        return shortened(_texts(subset)[index])
 
     def faults(self, inputs: Tensor, limits: Any) -> list[tuple[str, Tensor]]:
         return [(EMPTY, (inputs != PADDING).sum(dim=1) <= self.empty_length)]
@@ -168,6 +167,22 @@ class Texts(InputKind):
     def from_files(self, files: list[Path]) -> Iterator[np.ndarray | str]:
         for text in map(readers.text_in, files):
             yield text if isinstance(text, readers.Unreadable) else self.from_memory(text)
+
+
+def are_texts(given: Any) -> bool:
+    """Whether it is a list, a Series or an array of strings, of which some may be missing."""
+    listed = isinstance(
+        given, list | tuple | pd.Series | pd.Index | pd.api.extensions.ExtensionArray
+    )
+    if not (listed or (isinstance(given, np.ndarray) and given.ndim == 1)):
+        return False
+    known = (x for x in given if not (pd.api.types.is_scalar(x) and pd.isna(x)))
+    return isinstance(next(known, None), str)
+
+
+def shortened(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= PREVIEW_CHARACTERS else text[: PREVIEW_CHARACTERS - 1] + "…"
 
 
 def _texts(subset: Subset) -> np.ndarray:
