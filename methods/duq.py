@@ -122,6 +122,8 @@ class DUQ(CheaperSteps):
             found.append("Its gradient penalty is one-sided.")
         if self.on_frozen_backbone:
             found.append("The backbone is frozen, so nothing keeps it sensitive to the input.")
+        elif self.on_embeddings and self.penalty_weight:
+            found.append("Its penalty is on the gradient for the tokens' embeddings.")
         return found
 
 

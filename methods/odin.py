@@ -54,4 +54,4 @@ class ODIN(PostHoc):
             return ["It does not perturb the input."]
         if self.on_frozen_backbone:
             return ["The backbone is frozen, so it perturbs the features, and not the input."]
-        return []
+        return ["It perturbs the tokens' embeddings."] * self.on_embeddings

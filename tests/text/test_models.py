@@ -22,11 +22,14 @@ SMALL = {"num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 16}
 def features(folder, texts, prefix=None):
     about = description.for_texts([folder], "model", False, prefix, trains=False)
     backbone = building.backbone(about, "model", (), folder).eval()
-    again = building.backbone(type(about).model_validate_json(about.model_dump_json()), "", (), None)
+    again = building.backbone(
+        type(about).model_validate_json(about.model_dump_json()), "", (), None
+    )
     again.eval().load_state_dict(backbone.state_dict())
     with torch.no_grad():
         tokens = torch.from_numpy(about.tokeniser.rows(texts)).long()
-        assert torch.equal(found := backbone(tokens), again(tokens))
+        found = backbone(tokens)
+        assert torch.equal(found, again(tokens))
     return found.numpy()
 
 
@@ -97,7 +100,7 @@ def test_no_code_of_the_models_runs(copied, tmp_path):
     folder = copied(auto_map=remote, attn_implementation="someone/kernel")
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     assert features(folder, ["rain"]).shape == (1, 32)
-    with pytest.raises(BadInput, match="no model of the type 'own'.*never runs"):
+    with pytest.raises(BadInput, match=r"no model of the type 'own'.*never runs"):
         features(copied(auto_map=remote, model_type="own"), ["rain"])
     assert not (tmp_path / "ran").exists()
 
@@ -108,7 +111,7 @@ def test_missing_parts_are_named(copied, run_on, tables, monkeypatch):
     (folder := copied()).joinpath("tokenizer.json").unlink()
     with pytest.raises(BadInput, match="no tokenizer"):
         features(folder, ["rain"])
-    with pytest.raises(DataUnavailable, match="someone/absent could not be had.*UQBENCH_OFFLINE"):
+    with pytest.raises(DataUnavailable, match=r"someone/absent could not be had.*UQBENCH_OFFLINE"):
         run_on(backbone="hf:someone/absent")
     with pytest.raises(BadInput, match="holds texts, which mlp cannot read"):
         run_on(backbone="mlp")
@@ -145,7 +148,7 @@ def test_other_classes_and_an_untrained_head_are_refused(
     for name, seed in ("train", 0), ("test", 1):
         intents(40, seed, ["money", "animals"]).to_csv(tmp_path / f"{name}.csv", index=False)
     sets = {name: tmp_path / f"{name}.csv" for name in ("train", "test")}
-    with pytest.raises(BadInput, match="has the classes 'Weather', 'Music', 'Money'.*--classes"):
+    with pytest.raises(BadInput, match=r"has the classes 'Weather', 'Music', 'Money'.*--classes"):
         run_on(**sets, checkpoint=tiny_classifier)
     with pytest.raises(BadInput, match=r"no weights for 'classifier\.weight'.*--backbone"):
         run_on(**sets, checkpoint=tiny_encoder)
@@ -158,6 +161,7 @@ def test_an_image_model_gets_its_own_preprocessing(tmp_path):
     sizes = {"size": {"shortest_edge": 16}, "crop_size": {"height": 12, "width": 12}}
     (processor := transformers.BitImageProcessorPil(**sizes)).save_pretrained(folder)
     images = np.random.default_rng(0).integers(256, size=(60, 20, 20, 3), dtype=np.uint8)
+    images[::2, :, :, 0] //= 8
     np.savez(tmp_path / "train.npz", images=images[:50], labels=np.arange(50) % 2)
     np.savez(tmp_path / "ood.npz", images=images[50:])
     sets = {name: tmp_path / f"{name}.npz" for name in ("train", "ood")}

@@ -50,7 +50,7 @@ def test_texts_beside_measurements_stop_with_both_flags(opened, name):
 
 
 def test_two_columns_of_texts_or_of_possible_labels_stop(opened, intents):
-    with pytest.raises(BadInput, match="texts in 'text', 'reply'.*--text text"):
+    with pytest.raises(BadInput, match=r"texts in 'text', 'reply'.*--text text"):
         opened(reply=intents(60, 1)["text"])
     with pytest.raises(BadInput, match="--label"):
         opened({"label": "intent"}, domain=["a", "b"] * 30)

@@ -117,9 +117,12 @@ def test_long_texts_get_small_batches():
 def test_the_graph_decides_alike_without_pytorch(frozen, tuned, tmp_path, method):
     run, texts = frozen[0] if method == "blend" else tuned, [*frozen[2], "rain snow sunny cloud"]
     export(run.folder, method, 0.9, tmp_path, onnx=True)
-    start = f"import sys, runpy; sys.modules['torch'] = None; runpy.run_path({str(SERVE)!r}, None, '__main__')"
+    start = "import sys; sys.modules['torch'] = None\n" + SERVE.read_text()
     done = subprocess.run(
-        [sys.executable, "-c", start, tmp_path], input="\n".join(texts), capture_output=True, text=True
+        [sys.executable, "-c", start, tmp_path],
+        input="\n".join(texts),
+        capture_output=True,
+        text=True,
     )
     assert (done.returncode, done.stderr) == (0, "")
     served = pd.DataFrame(map(json.loads, done.stdout.splitlines())).drop(columns="text")

@@ -82,8 +82,10 @@ def _converted(recorded: torch.nn.Module, example: Tensor, any_length: bool = Fa
         )
     assert program is not None
     for node in program.model.graph:  # onnxruntime warns of each CastLike that it cannot fold
-        if node.op_type == "CastLike" and (like := node.inputs[1]) and like.dtype:
-            node.op_type, node.attributes["to"] = "Cast", ir.AttrInt64("to", like.dtype)
+        like = node.inputs[1] if node.op_type == "CastLike" else None
+        constant = like and ir.convenience.get_const_tensor(like)
+        if like and (dtype := like.dtype or (constant and constant.dtype)):
+            node.op_type, node.attributes["to"] = "Cast", ir.AttrInt64("to", dtype)
             node.resize_inputs(1)
     # The metadata has stack traces, with the paths of the machine that exported it.
     model = ir.to_proto(ClearMetadataAndDocStringPass()(program.model).model)

@@ -15,6 +15,7 @@ from uqbench.inputs.catalogue import printable
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.kinds import open_user_data
 from uqbench.messages.errors import BadInput
+from uqbench.messages.progress import say
 
 Named = tuple[str, np.ndarray | str]
 """An input's path ("" if it has none), and its values or why it has none."""
@@ -34,6 +35,9 @@ class Incoming:
 
     def read(self, inputs: Any) -> Iterator[Named]:
         """One input, a batch of them as an array or a DataFrame, or any iterable of inputs."""
+        if isinstance(inputs, str) and not self.kind.is_path(inputs) and os.path.exists(inputs):  # noqa: PTH110
+            self.notes.append(f"{inputs!r} is taken as a text. For the file, pass a pathlib.Path.")
+            say(f"Warning: {self.notes[-1]}")
         if isinstance(inputs, str | os.PathLike | Image.Image) or _is_encoded(inputs):
             inputs = [inputs]
         elif isinstance(inputs, pd.DataFrame):

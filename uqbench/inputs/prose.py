@@ -34,11 +34,16 @@ def is_prose(name: str, cells: pd.Series, alone: bool = False) -> bool:
 
 def informative(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
     """Those that are not constant, and neither count nor identify the rows."""
-    none = table[[]]
+
+    def names_rows(name: str, cells: pd.Series) -> bool:
+        none = table[[]]
+        return (
+            is_saved_index(name, cells) or counts_rows(cells, none) or identifies(name, cells, none)
+        )
+
     return [
         name
         for name in names
-        if (cells := table[name]).nunique() > 1
-        and not (is_saved_index(name, cells) or counts_rows(cells, none))
-        and not identifies(name, cells, none)
+        if is_prose(name, cells := table[name])
+        or (cells.nunique() > 1 and not names_rows(name, cells))
     ]

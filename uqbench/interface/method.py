@@ -195,6 +195,11 @@ class Method:
         """Whether its models are only heads, whose inputs are a frozen backbone's features."""
         return self.trained_backbone is not None and self.trained_backbone.frozen
 
+    @property
+    def on_embeddings(self) -> bool:
+        """Whether its models read texts, so that the inputs which it moves are word embeddings."""
+        return self.trained_backbone is not None and self.trained_backbone.takes_tokens
+
     @classmethod
     def grid_for(cls, classes: int) -> dict[str, list[Any]]:
         """The part of `published_grid` that is worth trying with this many classes."""

@@ -57,8 +57,14 @@ def find_header(sample: Iterable[list[str]], expected: set[str]) -> Header | Non
 
 def require_names(path: Path, header: Header) -> None:
     """Refuse a header that is the first row of the data."""
+    # Beside a text, a label comes again below, and an id is a number.
+    like_data = len(header.cells) == 1 or any(
+        cell.isdecimal()
+        or any(row[at : at + 1] == [cell] for row in header.below if row != header.cells)
+        for at, cell in enumerate(header.cells)
+    )
     for at, cell in enumerate(() if header.matches else header.cells):
-        is_sentence = len(cell.split()) > 1 or cell.endswith((".", "?", "!"))
+        is_sentence = like_data and (len(cell.split()) > 1 or cell.endswith((".", "?", "!")))
         if re.fullmatch(r"[+-]?\d*[.,]\d+([eE].+)?", cell) or (
             is_sentence
             and not _OF_TEXTS.fullmatch(column_name(cell))
