@@ -207,6 +207,7 @@ def suites_page() -> Iterator[str]:
     yield "## Default methods"
     yield f"On a built-in data set they are {code(default_methods(own_data=False))}."
     yield f"On your own files they are {code(default_methods(own_data=True))}."
+    yield f"On any texts they are {code(default_methods(True, 'texts'))}."
     yield "## Built-in suites"
     rows = []
     for name, file in sorted(built_in_suites().items()):

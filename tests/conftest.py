@@ -61,12 +61,12 @@ def shared_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_folder():
-    """Call it with file stems, such as "mnist-test", for the caller's UQBENCH_DATA."""
+    """Call it with file stems, such as "mnist-test", or names, for the caller's UQBENCH_DATA."""
 
     def require(*stems):
-        for stem in stems:
-            if not REAL_DATA or not (Path(REAL_DATA) / f"{stem}.npz").exists():
-                pytest.skip(f"needs $UQBENCH_DATA/{stem}.npz")
+        for name in (stem if "." in stem else f"{stem}.npz" for stem in stems):
+            if not REAL_DATA or not (Path(REAL_DATA) / name).exists():
+                pytest.skip(f"needs $UQBENCH_DATA/{name}")
         return Path(REAL_DATA)
 
     return require

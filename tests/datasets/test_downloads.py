@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import json
 import os
 import pickle
 import shutil
@@ -234,3 +235,24 @@ def test_the_official_mnist_files_pass_the_official_checksums(server):
     data = load("mnist")
     assert data.inputs.shape == (10_000, 28, 28)
     assert data.labels[:5].tolist() == [7, 2, 1, 0, 4]
+
+
+def test_intents_download_once_and_are_then_read_as_tables(server, monkeypatch):
+    rows = [['say, "hi"\nnow', "greet"], ["bye", "Leave"]]
+    parts = {f"{kind}{key}": rows for kind in ("", "oos_") for key in ("train", "val", "test")}
+    (server.folder / "data.json").write_text(json.dumps(parts | {"test": rows[1:]}))
+    for split in ("train", "test"):
+        (server.folder / f"{split}.csv").write_text('text,category\n"a,\nb",card\nc,cash\n')
+    known = load_registry().datasets
+    monkeypatch.setattr(known["clinc150"], "url", f"{server.url}data.json")
+    monkeypatch.setattr(known["banking77"], "url", server.url.rstrip("/"))
+    with pytest.raises(DataUnavailable, match="other sizes than the published"):
+        known["clinc150"]().load("test")
+    monkeypatch.setattr(known["clinc150"], "sizes", {"train": 2, "validation": 2, "test": 1})
+    monkeypatch.setattr(known["banking77"], "sizes", {"train": 2, "test": 2})
+    test = known["clinc150"]().load("test")
+    assert (test.class_names, test.labels.tolist()) == (["greet", "Leave"], [1])
+    assert known["banking77"]().load("test").inputs.tolist() == ["a,\nb", "c"]
+    requests = server.requests
+    assert known["clinc150"]().load("train").inputs.tolist() == [row[0] for row in rows]
+    assert server.requests == requests

@@ -39,3 +39,16 @@ def test_the_engineers_example_goes_from_folders_to_a_served_decision(tmp_path):
     assert thresholds.set_index("keep").loc["0.9", "scrap rejected"] > 0.6
     assert not scrap["accepted"].all()
     assert decided.iloc[-1][["path", "reason"]].tolist() == ["incoming/lens-cap.jpg", "blank"]
+
+
+@pytest.mark.slow(seconds=50)
+def test_the_assistants_example_rejects_what_is_out_of_scope(tmp_path, real_data, monkeypatch):
+    real_data("clinc150-train.csv", "clinc150-oos-train.csv")
+    monkeypatch.delenv("UQBENCH_OFFLINE")
+    command = [sys.executable, EXAMPLES / "route_requests.py"]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    served = pd.DataFrame(json.loads(line) for line in printed.splitlines() if line[:1] == "{")
+    decided = pd.read_csv(tmp_path / "reports/example-requests/decisions.csv")
+    for rows in served, decided:
+        assert rows["prediction"].tolist()[:2] == ["balance", "report_lost_card"]
+        assert rows["accepted"].tolist() == [True, True, False, False]

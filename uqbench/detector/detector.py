@@ -49,7 +49,7 @@ class Verdict(NamedTuple):
 class Detector:
     """Made by `uqbench.fit` or `uqbench.load_detector`.
 
-    One that was exported takes a path (an image, a folder, a CSV or an npz), an image file's bytes,
+    One that was exported takes a path (an image, a folder, a table, an npz), an image file's bytes,
     an open file, a PIL image, an array with one input or a batch, a DataFrame of features, or an
     iterable of paths, bytes, files, images and arrays. One for texts takes every string as a text,
     and files only as a `pathlib.Path`. So does one that `fit` made from raw data. Any other takes

@@ -88,15 +88,15 @@ class Benchmark(QUESTION_KEYS, Settings):
     """A key's docstring is its help. Those that are no tables are flags of `uqbench run` too."""
 
     train: Annotated[str, _SET]
-    """The labelled data: a folder with one subfolder per class, a CSV, an image list, an npz file
-    or a data set's name."""
+    """The labelled data: a folder with one subfolder per class, a table, an image list, an npz
+    file or a data set's name."""
     validation: Annotated[str | None, _SET] = None
     """The labelled validation split, if it is apart from the training data."""
     test: Annotated[str | None, _SET] = None
     """The labelled test split, if it is apart from the training data."""
     ood: Annotated[Names | None, _SET] = None
-    """Out-of-distribution (OoD) data that methods should reject: a folder, a CSV, an npz file or a
-    data set's name. A data set gives its test split, and mnist:train picks another."""
+    """Out-of-distribution (OoD) data that methods should reject: a folder, a table, an npz file or
+    a data set's name. A data set gives its test split, and mnist:train picks another."""
     near: Annotated[Names, _SPLITTING] = Field(default_factory=list)
     """The OoD sets that are near the training data, which get a mean of their own."""
     far: Annotated[Names, _SPLITTING] = Field(default_factory=list)
@@ -126,13 +126,13 @@ class Benchmark(QUESTION_KEYS, Settings):
     )
     """Columns of a table that are no inputs, such as a customer's number."""
     group: Annotated[str | None, _SPLITTING] = None
-    """Keep related inputs, such as one patient's, in one split. Give a CSV column, an npz array or
-    a regular expression for file names."""
+    """Keep related inputs, such as one patient's, in one split. Give a column, an npz array or a
+    regular expression for file names."""
     independent: Annotated[bool, Flag(DATA)] = False
     """Take inputs as independent even if they are the same or nearly so. That is right only if new
     inputs will repeat them as often."""
     root: Annotated[str | None, Flag(DATA, names="file")] = None
-    """The folder that the paths in image lists and CSVs start from, or OpenOOD's data folder."""
+    """The folder that the paths in image lists and tables start from, or OpenOOD's data folder."""
     built_in: Annotated[Names, Flag(DATA, commas=True)] = Field(default_factory=list)
     """Names that mean the built-in data set, even beside a file or folder of that name."""
     skip_bad: Annotated[bool, Flag(DATA)] = False

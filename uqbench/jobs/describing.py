@@ -122,7 +122,10 @@ def provenance(plan: Plan, records: dict[str, BenchmarkRecord], hardware: str) -
             "mean": record.preprocessing.get("mean"),
             "deviation": record.preprocessing.get("deviation"),
         }
-    libraries = {name: metadata.version(name) for name in LIBRARIES}
+    from_hub = any(each.source.prepared.network.hub for each in plan.benchmarks.values())
+    libraries = {
+        name: metadata.version(name) for name in (*LIBRARIES, *["transformers"] * from_hub)
+    }
     return Provenance(
         command=plan.experiment.command,
         suite=suite,
