@@ -11,7 +11,8 @@ the classes share one variance and φ is not multiplied by √(2 / its size). He
 the training, and not during its last epoch.
 
 Without a LayerNorm, the small `mlp` takes a few hundred steps to learn, and needs a lower learning
-rate for tiny batches. For a shorter training, set `length_scale = 0.8`.
+rate for tiny batches. For a shorter training, set `length_scale = 0.8`. On texts, a run takes the
+authors' LayerNorm and λ = 0.1 for CLINC150.
 """
 
 import math

@@ -250,9 +250,9 @@ def default_methods(own_data: bool, noun: str = "") -> list[str]:
     return _defaults().get(noun) or _defaults()["own data" if own_data else "built-in data"]
 
 
-def frozen_options() -> dict[str, dict[str, Any]]:
-    """By method, the options that suit a frozen backbone on the user's own files."""
-    return _defaults()["options on frozen features"]
+def options_on(inputs: str) -> dict[str, dict[str, Any]]:
+    """By method, those that suit a kind of input, or "frozen features" of the user's own files."""
+    return _defaults().get(f"options on {inputs}", {})
 
 
 def find_suite(name: str) -> Path:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.experiment.prepared import Prepared
-from uqbench.experiment.schema import frozen_options
+from uqbench.experiment.schema import options_on
 from uqbench.inputs.rows.kind import Rows
 from uqbench.inputs.stored_split import StoredSplit
 from uqbench.inputs.subset import Subset
@@ -81,7 +81,7 @@ class Frozen(Trained):
 
     def default_options(self) -> dict[str, dict[str, Any]]:
         own_data = self.prepared.readers[0].is_users_own
-        return frozen_options() if own_data else super().default_options()
+        return (options_on("frozen features") if own_data else {}) | super().default_options()
 
     def obstacle(self, label: str, configured: ConfiguredMethod) -> str | None:
         if configured.host and "layers" in configured.needs(self.registry):

@@ -10,7 +10,7 @@ import torch
 
 from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.experiment.prepared import Prepared
-from uqbench.experiment.schema import default_methods
+from uqbench.experiment.schema import default_methods, options_on
 from uqbench.inputs.subset import Subset
 from uqbench.interface.method import Method
 from uqbench.interface.model import Model, Outputs
@@ -103,7 +103,7 @@ class Source(ABC):
 
     def default_options(self) -> dict[str, dict[str, Any]]:
         """By method."""
-        return self.prepared.default_options
+        return options_on(self.prepared.kind.noun) | self.prepared.default_options
 
     def seeds(self, asked: int, insisted: bool) -> tuple[int, str | None]:
         """How many there are, and a warning if the user would expect another number."""
