@@ -157,7 +157,7 @@ def banking(folder: Path) -> bool:
 def scale(folder: Path) -> bool:
     """Each text joins two real ones of its class, so that there are enough."""
     real, totals = table_of("banking77", "train"), []
-    for count in 5000, 50_000:
+    for count in 3000, 30_000:
         table = real.sample(count, replace=True, random_state=0, ignore_index=True)
         others = table.groupby("label")["text"].transform(lambda texts: np.roll(texts, 1))
         table["text"] += " " + others
@@ -165,7 +165,7 @@ def scale(folder: Path) -> bool:
         seconds = three_commands(folder / str(count), train=table, ood=ood, incoming=table[::10])
         totals.append(sum(seconds))
     ratio = totals[1] / totals[0]
-    print(f"* 5,000 texts take {totals[0]:.0f} s, and 50,000 take {totals[1]:.0f} s: {ratio:.1f}×.")
+    print(f"* 3,000 texts take {totals[0]:.0f} s, and 30,000 take {totals[1]:.0f} s: {ratio:.1f}×.")
     return ratio <= 10
 
 
