@@ -2,7 +2,6 @@
 
 from copy import copy
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -45,8 +44,7 @@ def cross_fitted(source: Source, pool: Subset, together: int) -> Source:
         other.prepared = replace(source.prepared, splits=source.prepared.splits | splits)
         return other
 
-    starts = range(0, max(1, len(folds) - together + 1), together)  # One left over joins the last.
-    larger = [joined(folds[start:end]) for start, end in pairwise([*starts, len(folds)])]
+    larger = [joined(folds[at : at + together]) for at in range(0, len(folds), together)]
     if all({*pool.without(each).labels} == {*pool.labels} for each in larger):
         folds = larger
     whole = on(pool, joined(folds))
