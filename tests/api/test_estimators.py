@@ -131,6 +131,7 @@ def test_a_pipeline_for_texts_loses_only_its_copies_and_shows_the_texts(intents)
     animals = [*intents(30, 2, ["animals"])["text"]]
     run = compare(
         model,
+        text="text",
         train=train,
         test=([*test["text"]], [*test["label"]]),
         ood={"a": animals},

@@ -84,6 +84,9 @@ def test_a_detector_scores_files_frames_and_records_as_the_run_did(folder, asser
     decisions = detector.predict(file)
     assert_scores_match(decisions, f"{file}:", folder / "run", "mahalanobis", "parts")
     rows = frame.rename(columns={"Mass g": "mass_g"})[detector.record.columns].to_numpy()
+    one = detector.predict(frame[:1])
+    assert one.equals(detector.predict(frame.iloc[0]))
+    assert one.equals(detector.predict(frame.iloc[0].to_dict()))
     for form in (frame, frame[:9].to_dict("records"), rows[:9]):
         scores = detector.predict(form)["uncertainty"]
         np.testing.assert_allclose(scores, decisions["uncertainty"][: len(form)], 1e-4)

@@ -65,6 +65,17 @@ def test_wordy_categories_are_no_texts_and_chinese_is(opened, tmp_path):
     assert opened({"text": "said"}, said=chinese).kind is Texts
 
 
+@pytest.mark.parametrize("first", ["question", "text", "image"])
+def test_a_label_that_could_name_a_column_is_no_header(opened, first):
+    reader = opened({"text": "comment", "label": "type"}, type=[first, "other"] * 30)
+    assert (reader.text_column, len(reader.ids)) == ("comment", 60)
+
+
+def test_a_few_long_categories_are_no_texts_under_any_name(opened):
+    bodies = ["Sport Utility Vehicle", "Crew Cab Pickup", "Four Door Sedan"] * 20
+    assert opened({"text": "body"}, body=bodies, fuel=["gas", "diesel"] * 30).kind is Rows
+
+
 def test_other_data_may_name_its_texts_otherwise(opened, intents):
     how = {"expected": Texts, "text": "message"}
     assert opened(labelled=False, how=how, size=NOISE).text_column == "text"

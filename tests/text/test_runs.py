@@ -63,12 +63,38 @@ def test_the_detector_scores_as_the_run_did_and_rejects_empty_texts(frozen, tmp_
 
     table = pd.DataFrame({"id": list("abcdefgh"), "Text": texts})
     table.to_csv(tmp_path / "incoming.csv", index=False)
-    for inputs in table, table["Text"], np.array(texts), iter(texts), tmp_path / "incoming.csv":
+    for inputs in (
+        table,
+        table.to_dict("list"),
+        table.to_dict("records"),
+        table["Text"],
+        np.array(texts),
+        iter(texts),
+        tmp_path / "incoming.csv",
+    ):
         scores = detector.predict(inputs)["uncertainty"]
         np.testing.assert_allclose(scores, found["uncertainty"], rtol=1e-4, atol=1e-4)
     words = ["predict", folder, tmp_path / "incoming.csv", "--out", tmp_path / "out.csv"]
     assert CliRunner().invoke(app, [*map(str, words)]).exit_code == 0
     assert pd.read_csv(tmp_path / "out.csv")["reason"].iloc[-1] == "empty"
+
+
+def test_one_record_is_one_text(frozen):
+    detector = uqbench.load_detector(frozen[1])
+    assert detector.predict({"text": "rain snow"}).equals(detector.predict("rain snow"))
+
+
+def test_empty_texts_are_not_learnt_from_and_other_encoders_runs_merge(run_on, intents, tmp_path):
+    data = intents(90)
+    data.assign(text=data["text"].mask(data.index < 9, "")).to_csv(tmp_path / "gaps.csv")
+    runs = [
+        run_on(train=tmp_path / "gaps.csv", methods=method, prefix=prefix)
+        for method, prefix in (("knn", "please "), ("softmax", None))
+    ]
+    record = runs[0].record.benchmarks["gaps"]
+    assert sum(split.count for split in record.splits.values()) == 81
+    assert "gaps: left out 9 empty train texts." in record.notes
+    assert record.splits == runs[1].record.benchmarks["gaps"].splits
 
 
 def test_a_string_is_a_text_and_never_a_file(frozen, tables):

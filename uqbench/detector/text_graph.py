@@ -26,7 +26,7 @@ class OnTokens(nn.Module):
         self.kind = detector.record.preprocessing
         layers = (layer for network in detector.networks for layer in network.modules())
         self.encoders = nn.ModuleList(x.eval() for x in layers if isinstance(x, TakesTokens))
-        if "layers" in detector.needs:
+        if {"layers", "inputs"} & {*detector.needs}:
             raise Untraceable(_INSIDE)
 
         def decide(features: Tensor) -> tuple[Tensor, ...]:

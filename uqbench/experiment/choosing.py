@@ -68,7 +68,8 @@ def choose_network(spec: Benchmark, train: Reader, base: Path) -> NetworkChoice:
     name = (spec.backbone or train.kind.default_backbone).strip()
     # A folder that happens to have a network's name is not meant.
     from_hub = (":" in name or "/" in name) and names_a_model(name, base)
-    if from_hub or (paths and not spec.backbone and names_a_model(str(paths[0]), base)):
+    alone = paths and not spec.backbone
+    if from_hub or (alone and names_a_model(str(paths[0]), base)):
         return _from_hub(spec, train, base, name, paths)
     if train.kind is Texts:
         raise BadInput(
@@ -115,7 +116,9 @@ def _from_hub(
     if spec.fine_tune and paths:
         raise BadInput("Fine-tuning takes a model in --backbone, and no checkpoint.")
     for path in (path for path in paths if not path.is_dir()):
-        raise BadInput(f"{path} is no folder. Give the one that `save_pretrained` wrote.")
+        raise BadInput(
+            f"{path} is no folder. Give the one that `save_pretrained` wrote, or hf:NAME."
+        )
     # A trainer's checkpoint may lack the tokenizer of the model that it started from.
     others = [located(name, base)[1]] if spec.backbone and paths else []
     first = (spec.checkpoint or [name])[0]

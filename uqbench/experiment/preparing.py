@@ -179,7 +179,9 @@ class Preparation:
     def _kind(self, network: NetworkChoice) -> InputKind:
         own = self.inside.kind
         for kind, key in ((each, x) for each in KINDS for x in each.keys):
-            if key not in own.keys and getattr(self.spec, key):
+            # A classifier that comes with its outputs may have been given a column of texts.
+            fits = key in own.keys or (key == "text" and not own.default_backbone)
+            if not fits and getattr(self.spec, key):
                 raise BadInput(
                     f"`{key}` is for {kind.noun}, but {self.spec.train} holds {own.noun}. "
                     f"Leave out {spelt(key)}."

@@ -56,6 +56,13 @@ def split_data(
         subset = Subset.whole(inside.name, data, labelled=True)
         labels = renumbered(subset.labels, other.class_names, inside.class_names, other.name)
         splits[role] = replace(subset, labels=labels)
+    notes = []
+    for role, subset in [*splits.items()]:
+        if role != "test" and (empty := kind.are_empty(subset)).any():
+            if empty.all():
+                raise BadInput(f"All the {role} {kind.noun} of {inside.name} are empty.")
+            splits[role] = subset.where(~empty)
+            notes.append(f"{inside.name}: left out {empty.sum():,} empty {role} {kind.noun}.")
     _refuse_shared_groups(splits)
     as_given = {x for x, reader in readers.items() if reader.is_published or spec.independent}
     found = sealed(splits, kind, as_given)
@@ -81,7 +88,7 @@ def split_data(
     if held_out is not None and not len(held_out):
         raise BadInput(f"The test split has no input of the held-out classes {', '.join(held)}.")
     held_out = held_out and replace(held_out, name=HELD_OUT)
-    return InDistribution(classes, splits, held, held_out, warnings, found.notes)
+    return InDistribution(classes, splits, held, held_out, warnings, notes + found.notes)
 
 
 def _add_test_split(splits: dict[str, Subset], inside: Reader, spec: Benchmark, seen: bool) -> bool:

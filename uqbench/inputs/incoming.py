@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from uqbench.inputs import tables
 from uqbench.inputs.catalogue import printable
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.kinds import open_user_data
@@ -38,6 +39,8 @@ class Incoming:
         if isinstance(inputs, str) and not self.kind.is_path(inputs) and os.path.exists(inputs):  # noqa: PTH110
             self.notes.append(f"{inputs!r} is taken as a text. For the file, pass a pathlib.Path.")
             say(f"Warning: {self.notes[-1]}")
+        if not self.kind.shape[1:]:
+            inputs = _as_table(inputs, self.columns)
         if isinstance(inputs, str | os.PathLike | Image.Image) or _is_encoded(inputs):
             inputs = [inputs]
         elif isinstance(inputs, pd.DataFrame):
@@ -82,6 +85,17 @@ class Incoming:
     def _from_memory(self, item: Any) -> np.ndarray | str:
         is_content = _is_encoded(item) and not hasattr(item, "read")
         return self.kind.from_memory(io.BytesIO(item) if is_content else item)
+
+
+def _as_table(inputs: Any, columns: list[str] | None) -> Any:
+    """A DataFrame, if it is one row by its columns' names, or a dictionary of whole columns."""
+    if isinstance(inputs, pd.Series) and columns:
+        is_row = {*columns} <= {tables.column_name(str(name)) for name in inputs.index}
+        inputs = inputs.to_dict() if is_row else inputs
+    if not isinstance(inputs, Mapping):
+        return inputs
+    whole = all(map(pd.api.types.is_list_like, inputs.values()))
+    return pd.DataFrame(dict(inputs) if whole else [inputs], dtype=object)
 
 
 def _is_encoded(item: Any) -> bool:

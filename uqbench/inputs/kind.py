@@ -19,6 +19,8 @@ from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput
 
+EMPTY = "empty"
+"""The fault of a text or a row that says next to nothing."""
 Statistics = tuple[list[float], list[float]]
 """The mean and the deviation of each channel or feature."""
 
@@ -190,6 +192,10 @@ class InputKind(BaseModel):
     def faults(self, inputs: Tensor, limits: Any) -> list[tuple[str, Tensor]]:
         """Each fault, and which of these preprocessed inputs have it. ONNX must hold the code."""
         return []
+
+    def are_empty(self, subset: Subset) -> np.ndarray:
+        """Which inputs nothing should be learnt from, since a detector rejects them all."""
+        return np.zeros(len(subset), bool)
 
     def dead_examples(self) -> dict[str, list[np.ndarray]]:
         """By kind of failure, stored inputs to try a detector on."""

@@ -27,9 +27,12 @@ def is_prose(name: str, cells: pd.Series, alone: bool = False) -> bool:
         return False
     long, distinct = words.mean() >= _FEWEST_WORDS, len({*sample})
     varied = distinct > max(1, _FEWEST_DISTINCT * len(sample))
-    if name in TEXT_COLUMNS or alone:
-        return bool(long or (varied and (name in TEXT_COLUMNS or distinct > _MOST_CATEGORIES)))
-    return bool(long and varied and (distinct > _MOST_CATEGORIES or distinct > 0.9 * len(sample)))
+    many = distinct > _MOST_CATEGORIES
+    if name in TEXT_COLUMNS:
+        return bool(varied or (long and (many or alone)))
+    if alone:
+        return bool(long or (varied and many))
+    return bool(long and varied and (many or distinct > 0.9 * len(sample)))
 
 
 def informative(table: pd.DataFrame, names: Sequence[str]) -> list[str]:

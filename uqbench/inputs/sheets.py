@@ -6,7 +6,7 @@ import pandas as pd
 from uqbench.inputs import tables
 from uqbench.inputs.catalogue import SPLIT_NAMES
 from uqbench.inputs.label_faults import gaps
-from uqbench.inputs.prose import TEXT_COLUMNS, informative, is_prose
+from uqbench.inputs.prose import informative, is_prose
 from uqbench.inputs.reader import Reading
 from uqbench.messages.errors import BadInput, unknown
 
@@ -22,7 +22,7 @@ class CsvFile:
     """A table with its labels, splits and groups. A kind of input takes the other columns."""
 
     def __init__(self, reading: Reading) -> None:
-        known = [*PATH_COLUMNS, *NO_INPUTS, *TEXT_COLUMNS]
+        known = [*PATH_COLUMNS, *NO_INPUTS, "text"]
         known += filter(None, [reading.group, reading.label, reading.text])
         if reading.frame is None:
             table = tables.read_table(reading.path, reading.columns or (), known)

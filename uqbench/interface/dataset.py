@@ -69,8 +69,9 @@ class Data:
             )
 
     def inputs_digest(self) -> str:
-        if self.inputs.ndim == 1:
-            return digest(self.inputs.tolist())
+        # Not of the tokens, so that runs with different encoders have the same sets.
+        if (texts := self.inputs if self.inputs.ndim == 1 else self.texts) is not None:
+            return digest(texts.tolist())
         content = (
             self.fingerprint or hashlib.sha256(np.ascontiguousarray(self.inputs).data).hexdigest()
         )

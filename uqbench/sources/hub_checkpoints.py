@@ -16,6 +16,13 @@ class HubCheckpoints(Checkpoints):
     def serves(cls, prepared: Prepared) -> bool:
         return super().serves(prepared) and prepared.network.hub is not None
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.lacks["training"] = (
+            "It trains networks of its own, and a checkpoint is not trained. For that, name the "
+            "model in --backbone, with --fine-tune."
+        )
+
     def _read(self, seed: int) -> tuple[dict[str, Any], str]:
         own, folder = self.architecture, self._paths[seed]
         assert own.hub is not None

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from uqbench.inputs import tables
 from uqbench.inputs.archives import Archive, numeric
-from uqbench.inputs.kind import InputKind, NetworkInputs
+from uqbench.inputs.kind import EMPTY, InputKind, NetworkInputs
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.rows.arrays import NOT_FINITE, RowArrays, as_float32, require_no_categories
 from uqbench.inputs.rows.encoding import MOST_NAMED, Encoding
@@ -22,8 +22,6 @@ from uqbench.inputs.sheets import CsvFile
 from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput
-
-EMPTY = "empty"
 
 
 class _Parsed(NamedTuple):

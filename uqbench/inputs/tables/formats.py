@@ -65,9 +65,7 @@ def read_table(
     return table
 
 
-def from_frame(
-    frame: pd.DataFrame, title: str, required: Sequence[str] = (), optional: Sequence[str] = ()
-) -> pd.DataFrame:
+def from_frame(frame: pd.DataFrame, title: str, required: Sequence[str] = ()) -> pd.DataFrame:
     """As `read_table`, but every row stays. Lines count from 1, and a named index is a column."""
     return _finished(frame_as_text(frame, title), title, required)
 

@@ -46,10 +46,14 @@ def find_header(sample: Iterable[list[str]], expected: set[str]) -> Header | Non
         return None
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda width: (widths[width], width))
-    matches = [len(expected.intersection(map(column_name, cells))) for cells in rows]
-    # Far down, one such name is a value: a category "image", or a text that says "file".
-    above = accumulate((len(cells) >= width for cells in rows), initial=0)
-    matches = [x * (x > 1 or wide <= _MOST_WIDE_TITLES) for x, wide in zip(matches, above)]  # noqa: B905
+    # Such a name is a value if its column has it again, or if it is alone and far down: a category
+    # "image", or a text that says "file".
+    seen = Counter(placed for cells in {*map(tuple, rows)} for placed in enumerate(cells))
+    above, matches = accumulate((len(cells) >= width for cells in rows), initial=0), []
+    for cells, wide in zip(rows, above, strict=False):
+        names = [cell for at, cell in enumerate(cells) if not wide or seen[at, cell] == 1]
+        count = len(expected.intersection(map(column_name, names)))
+        matches.append(count * (count > 1 or wide <= _MOST_WIDE_TITLES))
     # Titles are narrower than the table, and may hold a column's name all the same.
     position = max(range(len(rows)), key=lambda row: (matches[row], len(rows[row]) >= width))
     return Header(rows[position], matches[position], rows[position + 1 :])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from uqbench.inputs import tables
 from uqbench.inputs.folders import Folder
-from uqbench.inputs.kind import InputKind, NetworkInputs
+from uqbench.inputs.kind import EMPTY, InputKind, NetworkInputs
 from uqbench.inputs.reader import Reader, Reading
 from uqbench.inputs.sheets import CsvFile
 from uqbench.inputs.subset import Subset
@@ -25,7 +25,6 @@ from uqbench.messages.errors import BadInput
 from uqbench.messages.flags import spelt
 
 PREVIEW_CHARACTERS = 200
-EMPTY = "empty"
 _CHARACTERS_PER_TOKEN = 6  # at most, in ordinary text
 _MANY_UNKNOWN = 0.05
 _TRIAL = "Please tell me when the next train leaves, and what 2 tickets to the coast will cost. "
@@ -35,7 +34,7 @@ class Texts(InputKind):
     noun = "texts"
     default_backbone = "hf:sentence-transformers/all-MiniLM-L6-v2"
     keys = ("text", "prefix")
-    dead = "Empty texts are rejected whatever their uncertainty."
+    dead = "Empty texts are rejected whatever their uncertainty, which is not counted above."
 
     geometry: None = None
     length: PositiveInt
@@ -110,7 +109,7 @@ class Texts(InputKind):
             lengths = lengths_of(rows := subset.data.inputs[subset.rows])
             if count := self.tokeniser.count_cut(_texts(subset)[lengths == self.length]):
                 cut.append(f"{count:,} of {len(subset):,} in {name}")
-            if count := (lengths <= self.empty_length).sum():
+            if count := self.are_empty(subset).sum():
                 empty.append(f"{count:,} in {name}")
             own = max(1, (lengths - self.empty_length).sum())
             if (share := (rows == self.tokeniser.unknown).sum() / own) > _MANY_UNKNOWN:
@@ -131,6 +130,9 @@ class Texts(InputKind):
 
     def faults(self, inputs: Tensor, limits: Any) -> list[tuple[str, Tensor]]:
         return [(EMPTY, (inputs != PADDING).sum(dim=1) <= self.empty_length)]
+
+    def are_empty(self, subset: Subset) -> np.ndarray:
+        return lengths_of(subset.data.inputs)[subset.rows] <= self.empty_length
 
     def examples(self, count: int) -> np.ndarray:
         sizes = np.geomspace(2, _CHARACTERS_PER_TOKEN * self.length, count - 1).astype(int)
@@ -158,6 +160,8 @@ class Texts(InputKind):
         return batch.iloc[:, names.index(column) if column in names else 0]
 
     def from_memory(self, item: Any) -> np.ndarray | str:
+        if isinstance(item, Mapping):
+            (item,) = self.items_of(pd.DataFrame([item], dtype=object), None)
         if pd.api.types.is_scalar(item) and pd.isna(item):  # as pandas reads an empty cell
             item = ""
         if not isinstance(item, str):

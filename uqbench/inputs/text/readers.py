@@ -168,7 +168,8 @@ def _like_training(reading: Reading, sheet: CsvFile, names: list[str]) -> str:
         return column
     found = [name for name in names if is_prose(name, table[name])]
     worded = [name for name in names if table[name].str.match(r"\W*\d").mean() < 0.5]
-    if len(found := found or [name for name in worded if name in TEXT_COLUMNS] or worded) != 1:
+    named = [name for name in worded if name in TEXT_COLUMNS or len(names) == 1]
+    if len(found := found or named) != 1:
         raise BadInput(
             f"{reading.path} has no column {column!r}, and {'several' if found else 'no others'} "
             f"with texts among {tables.some(list(table.columns))}. Give its texts that name."
