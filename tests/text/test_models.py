@@ -120,7 +120,7 @@ def test_missing_parts_are_named(copied, run_on, tables, monkeypatch):
         run_on()
 
 
-@pytest.mark.parametrize("numbers", [False, True])
+@pytest.mark.parametrize("numbers", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_classifier_keeps_its_logits_and_classes(
     run_on, tiny_classifier, intents, tmp_path, numbers
 ):
@@ -154,6 +154,7 @@ def test_other_classes_and_an_untrained_head_are_refused(
         run_on(**sets, checkpoint=tiny_encoder)
 
 
+@pytest.mark.slow
 def test_an_image_model_gets_its_own_preprocessing(tmp_path):
     torch.manual_seed(0)
     config = transformers.Dinov2Config(image_size=16, patch_size=4, **SMALL)

@@ -83,6 +83,7 @@ def test_other_data_may_name_its_texts_otherwise(opened, intents):
         opened(labelled=False, how=how, reply=intents(60, 1)["text"])
 
 
+@pytest.mark.slow
 def test_class_folders_score_as_the_table_does(run_on, tables, intents, tmp_path):
     data = intents(90).sort_values("label", kind="stable")
     data.to_csv(tmp_path / "same.csv", index=False)

@@ -84,6 +84,7 @@ def test_one_record_is_one_text(frozen):
     assert detector.predict({"text": "rain snow"}).equals(detector.predict("rain snow"))
 
 
+@pytest.mark.slow
 def test_empty_texts_are_not_learnt_from_and_other_encoders_runs_merge(run_on, intents, tmp_path):
     data = intents(90)
     data.assign(text=data["text"].mask(data.index < 9, "")).to_csv(tmp_path / "gaps.csv")
