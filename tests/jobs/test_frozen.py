@@ -1,11 +1,13 @@
 """Heads on frozen features, here given as arrays, and cross-fitting."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
+import uqbench
 from uqbench.inputs.subset import Subset
 from uqbench.interface.dataset import Data
 
@@ -100,3 +102,16 @@ def test_all_methods_are_judged_on_the_same_held_out_inputs(bench, arrays, monke
 def test_knn_takes_the_nearest_neighbour_unless_told_otherwise(bench, arrays, given, neighbours):
     record = bench(SUITE + given, methods=["knn"]).record.benchmarks["own"]
     assert record.methods["knn"].options["neighbours"] == neighbours
+
+
+def test_a_head_learns_as_well_on_embeddings_of_length_one():
+    random, labels = np.random.default_rng(0), np.arange(600) % 30
+    rows = random.normal(size=(30, 64))[labels] + random.normal(size=(600, 64))
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    losses = []
+    for length in 1, 2:
+        train = pd.DataFrame(length * rows).add_prefix("x").assign(label=labels)
+        keys = {"backbone": "identity", "epochs": 10, "validation_apart": True}
+        run = uqbench.compare(train=train, methods=["mc-dropout"], **keys)
+        losses.append(run.results.query("metric == 'nll'")["value"].item())
+    assert losses[0] == pytest.approx(losses[1], rel=1e-3) and losses[0] < 0.5

@@ -1,6 +1,7 @@
 """Heads that are fitted to the features of a frozen, pretrained backbone."""
 
 import time
+from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from uqbench.interface.model import Backbone, Classifier, Model, Outputs
 from uqbench.sources import logistic
 from uqbench.sources.cross_fitting import ENOUGH_HELD_OUT, cross_fitted, pooled
 from uqbench.sources.reassembled import Reassembled
+from uqbench.sources.short_features import LEAST_SCALE, as_if_longer
 from uqbench.sources.source import Source
 from uqbench.sources.stored import WEIGHTS, StoredNetworks
 from uqbench.sources.trained import Trained
@@ -110,7 +112,7 @@ class Frozen(Trained):
     def key(self, configured: ConfiguredMethod, seed: int, member: int) -> str:
         if not self._solved(configured.trained):
             goes_on = self._solves and "classifier" in configured.needs(self.registry)
-            return digest(super().key(configured, seed, member), goes_on and _SOLVER)
+            return digest(super().key(configured, seed, member), goes_on and _SOLVER, LEAST_SCALE)
         data = self.architecture.classes, self.prepared.splits["train"].digest
         return digest(self.identity, _SOLVER, data, member and (seed, member))
 
@@ -142,7 +144,12 @@ class Frozen(Trained):
     ) -> tuple[Model, History]:
         if not self._solved(configured):
             brief = self.prepared.splits["train"].data_digest == self._pooled.data_digest
-            return super()._train(configured, seed, member, None if brief else checkpoint, title)
+            trainer = self.trainer(configured, seed, member)
+            validation = self.split(self._watched) if self._watched else None
+            # One that goes on from a trained classifier has weights of the right size already.
+            fresh = "classifier" not in configured.needs(self.registry)
+            with as_if_longer(trainer.model, trainer.train) if fresh else nullcontext():
+                return trainer.model, trainer.run(validation, None if brief else checkpoint, title)
         train = self.split(self.prepared.splits["train"], scoring_device(self.device))
         started, weights = time.monotonic(), torch.ones(len(train))
         if member:  # the Bayesian bootstrap, since the solution does not depend on where it starts
