@@ -47,7 +47,9 @@ def published_results(run):
     return results
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/reproduction.md", "docs/published-figures.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/reproduction.md", "docs/published-figures.md", "docs/text.md"]
+)
 def test_the_manuals_tables_have_the_published_figures(page):
     """A table after `<!-- SUITE/BENCHMARK: COLUMN; COLUMN -->` starts with those columns."""
     text = (PROJECT / page).read_text("utf-8")
