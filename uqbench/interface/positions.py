@@ -46,7 +46,9 @@ class _AfterTokens(Padding):
         return ~inputs[:, :, 0].isnan() if inputs.is_floating_point() else inputs != self.value
 
 
-TOKENS = _AfterTokens(None, -1)
+PADDING = -1
+"""What follows a text's tokens. No vocabulary has it, so a row shows where its text ends."""
+TOKENS = _AfterTokens(None, PADDING)
 """Of the texts that uqbench reads: −1 among tokens. Among their embeddings it is NaN, which stays
 padding whatever a method adds to it."""
 

@@ -143,9 +143,9 @@ class Rows(InputKind):
 
     def faults(self, inputs: Tensor, limits: Any) -> list[tuple[str, Tensor]]:
         """Filled with the training means, such a row would look more typical than any other."""
-        if not (self.encoding and self._blank):
+        if not (self.encoding and (blank := self._blank)):
             return []
-        lacking = inputs[:, : len(self._blank)] == torch.tensor(self._blank, device=inputs.device)
+        lacking = inputs[:, : len(blank)] == torch.tensor(blank, device=inputs.device)
         return [(EMPTY, 2 * lacking.sum(dim=1) > len(self.encoding.columns))]
 
     @property

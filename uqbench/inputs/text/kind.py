@@ -19,8 +19,9 @@ from uqbench.inputs.sheets import CsvFile
 from uqbench.inputs.subset import Subset
 from uqbench.inputs.text import readers
 from uqbench.inputs.text.likeness import near_texts
-from uqbench.inputs.text.tokens import PADDING, Tokeniser, hashes_of, lengths_of, why_unreadable
+from uqbench.inputs.text.tokens import Tokeniser, hashes_of, lengths_of, why_unreadable
 from uqbench.interface.dataset import Data
+from uqbench.interface.positions import PADDING
 from uqbench.messages.errors import BadInput
 from uqbench.messages.flags import spelt
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-PADDING = -1
-"""What follows a text's tokens. No vocabulary has it, so a row shows where its text ends."""
+from uqbench.interface.positions import PADDING
+
 MOST_CHARACTERS = 10**6
 _TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 2048, 10**6
 

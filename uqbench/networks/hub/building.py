@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from uqbench.inputs.tables import some
-from uqbench.inputs.text.tokens import PADDING
 from uqbench.interface.model import Backbone, Classifier, TakesTokens
+from uqbench.interface.positions import PADDING
 from uqbench.messages.errors import BadInput
 from uqbench.networks.hub.description import Dense, HubModel, configuration
 from uqbench.networks.hub.encoders import ImageEncoder, TextEncoder
