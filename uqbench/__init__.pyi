@@ -8,6 +8,7 @@ from .interface.dataset import Data as Data
 from .interface.dataset import Dataset as Dataset
 from .interface.layered import Layered as Layered
 from .interface.method import Method as Method
+from .interface.method import Pool as Pool
 from .interface.method import Prediction as Prediction
 from .interface.method import Query as Query
 from .interface.method import Task as Task
@@ -17,6 +18,7 @@ from .interface.model import Classifier as Classifier
 from .interface.model import Model as Model
 from .interface.model import Outputs as Outputs
 from .interface.posthoc import PostHoc as PostHoc
+from .interface.posthoc import Selector as Selector
 from .interface.probabilities import entropy as entropy
 from .interface.probabilities import log_probabilities as log_probabilities
 from .interface.split import Split as Split

@@ -34,7 +34,8 @@ def planned(experiment: Experiment, placement: Placement, dry_run: bool = False)
         notes = [*benchmark.source.prepared.about["notes"]]
         if not dry_run:
             notes += [warning.reason for warning in warnings]
-        estimate = benchmark.source.estimate(plan.untrained(benchmark), always=dry_run)
+        untrained = plan.untrained(benchmark), plan.untrained_on_parts(benchmark)
+        estimate = benchmark.source.estimate(*untrained, always=dry_run)
         for note in filter(None, [*notes, estimate]):
             say(f"{name}: {note}")
     say(str(placement))
@@ -131,7 +132,8 @@ def list_jobs(plan: Plan) -> None:
     for benchmark in plan.benchmarks.values():
         training = [job for each in benchmark.method_jobs for job in each.training]
         needed = {each.scoring.key: each.training for each in benchmark.method_jobs}
-        for job in [*training, *(each.scoring for each in benchmark.method_jobs)]:
+        scoring = [each.scoring for each in benchmark.method_jobs]
+        for job in [*training, *benchmark.series_jobs, *scoring]:
             if job.key not in jobs:
                 redone = any(each.key in forced for each in [job, *needed.get(job.key, [])])
                 jobs[job.key] = job, not redone and bool(job.made(plan.cache))

@@ -101,9 +101,9 @@ def line(axes: Axes, x: Any, y: Any, style: Style, **options: Any) -> Line2D:
     return axes.plot(x, y, color=style.colour, linestyle=(0, style.dashes), **options)[0]
 
 
-def in_groups(items: Sequence[Item]) -> list[Sequence[Item]]:
+def in_groups(items: Sequence[Item], most: int = CURVES_PER_PANEL) -> list[Sequence[Item]]:
     """Even groups, each few enough for one panel."""
-    count = -(-len(items) // CURVES_PER_PANEL)
+    count = -(-len(items) // most)
     starts = [-(-group * len(items) // count) for group in range(count + 1)]
     return [items[start:end] for start, end in pairwise(starts)]
 

@@ -26,6 +26,7 @@ from uqbench.training.recipe import Recipe
 
 LARGEST_OWN_SIDE = 224  # for a network from the user's file
 DEFAULT_STEPS = 1200
+EPOCH_OF_A_PART = 2560
 
 
 @dataclass(frozen=True)
@@ -193,16 +194,21 @@ def _checkpoints(given: list[str], base: Path) -> tuple[Path, ...]:
     return tuple(paths)
 
 
-def choose_recipe(spec: Benchmark, count: int, where: str) -> Recipe:
-    """What the suite says, over a budget of about `DEFAULT_STEPS` steps."""
+def choose_recipe(spec: Benchmark, count: int, where: str, part: bool = False) -> Recipe:
+    """What the suite says, over a budget of about `DEFAULT_STEPS` steps.
+
+    A `part` of the training split gets the whole budget, however small it is.
+    """
     given = dict(spec.recipe)
     if spec.epochs:
         given["epochs"] = spec.epochs
     chosen: dict[str, Any] = {"batch_size": 128 if count >= 10_000 else 64, "max_gradient_norm": 2}
+    if part:
+        chosen["epoch_size"] = EPOCH_OF_A_PART
     if spec.fine_tune:
         chosen |= {"batch_size": 32, "learning_rate": 0.01, "weight_decay": 1e-4, "epochs": 5}
     recipe = Recipe.parse(chosen | given, f"{where}, recipe")
     if "epochs" in chosen | given:
         return recipe
-    epochs = round(DEFAULT_STEPS / max(1, count // recipe.batch_size))
+    epochs = round(DEFAULT_STEPS / max(1, count // recipe.batch_size, recipe.least_steps_per_epoch))
     return recipe.model_copy(update={"epochs": min(100, max(3, epochs))})

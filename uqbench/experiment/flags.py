@@ -97,6 +97,9 @@ def command(suite: str | None, keys: dict[str, Any], flags: RunFlags) -> str:
         value = given.get(flag.key)
         if not flag.about.recorded or value is None or (value is True) != (bool in flag.types):
             continue
+        if isinstance(value, dict):
+            (table,) = (each for each in flag.types if hasattr(each, "model_fields"))
+            value = [*table.parse(value, spelt(name)).model_dump().values()]
         if flag.about.commas and isinstance(value, list) and value:
             value = ",".join(map(str, value))
         for item in value if isinstance(value, list) else [value]:

@@ -8,7 +8,7 @@ from uqbench.experiment.schema import Benchmark
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.reader import Reader
 from uqbench.inputs.subset import Subset
-from uqbench.questions.question import Asked, Step
+from uqbench.questions.question import Asked, Series, Step
 
 
 @dataclass(frozen=True)
@@ -55,3 +55,12 @@ class Prepared:
     @property
     def steps(self) -> list[Step]:
         return [step for each in self.asked for step in each.steps]
+
+    @property
+    def series(self) -> list[Series]:
+        return [series for each in self.asked for series in each.series]
+
+    @property
+    def fits_on_all_labels(self) -> bool:
+        """False if only the series are asked for, which fit on parts of the training split."""
+        return bool(self.outside or self.steps or not self.series)

@@ -52,7 +52,7 @@ def with_defaults(spec: Benchmark, suggested: dict[str, Any]) -> Benchmark:
     """Fill in what the training data set suggests, where the suite is silent."""
     defaults = dict(suggested)
     defaults.pop("options", None)  # these go by method, and are applied to each label
-    if spec.ood is not None or spec.hold_out is not None:
+    if spec.ood is not None or spec.hold_out is not None or spec.hiding_key:
         for key in ("ood", "hold_out", "near", "far"):
             defaults.pop(key, None)
     if "." in (spec.backbone or "") and not file_part(spec.backbone or ""):  # a timm tag
@@ -100,6 +100,12 @@ class Preparation:
         readers = [inside, *(reader for reader, _ in self._opened.values())]
         own = [reader for reader in readers if reader.is_users_own]
         network = choose_network(spec, inside, self._origins.base)
+        if spec.hiding_key and network.seen_the_data:
+            raise BadInput(
+                f"`{spec.hiding_key}` trains a new network on a few labels in every round. This "
+                "classifier was trained elsewhere, on all of them, and uqbench cannot train it "
+                "again. Give the data itself, with the network's architecture in `backbone`."
+            )
         spec = with_its_classes(spec, network, readers)
         kind = self._kind(network)
         for reader in own:
@@ -212,9 +218,9 @@ class Preparation:
                     name = given if given != name else f"{name} (OoD)"
                 whole = Subset.whole(name, data, labelled=False)
                 ood[given] = self._in_groups(whole, self._opened["ood", given][0])
-        if not ood and prepared.missing:
+        if not ood and prepared.missing and not spec.hiding_key:
             raise DataUnavailable(" ".join(prepared.missing))
-        if not ood and "test" in splits:
+        if not ood and "test" in splits and not spec.hiding_key:
             raise BadInput(f"The benchmark {prepared.name!r} has no OoD set.")
         for (key, given), (reader, _) in self._opened.items():
             with self._unless_missing():

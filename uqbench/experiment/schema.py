@@ -105,7 +105,7 @@ class Benchmark(QUESTION_KEYS, Settings):
         ClassNames | None, Flag(DATA, commas=True, may_hold_commas=True, with_suite=False)
     ] = None
     """Classes to leave out of training. Their test inputs become the OoD set held-out. Without any
-    OoD data, the default is the last 30% of three or more classes."""
+    OoD data or `active`, the default is the last 30% of three or more classes."""
     validation_ood: Annotated[str | None, _SET] = None
     """OoD data for tuning options, apart from the data that is tested. It turns on the methods'
     published grids. A data set gives its training split."""
@@ -186,10 +186,17 @@ class Benchmark(QUESTION_KEYS, Settings):
     """The labels to compare, in place of the suite's."""
     seeds: Seeds | None = None
     """The number of repeats, in place of the suite's."""
+    fewer_seeds: dict[str, Seeds] = Field(default_factory=dict)
+    """By label, a smaller number of repeats for a method that is slow. --seeds overrides it."""
     options: dict[str, Options] = Field(default_factory=dict)
     """By label, settings that override the suite's `options` key by key."""
     references: Annotated[list[Reference], BeforeValidator(listed)] = Field(default_factory=list)
     """Figures from elsewhere, which the report shows beside the run's own."""
+
+    @property
+    def hiding_key(self) -> str | None:
+        """The key by which a question hides the training labels, if one does."""
+        return next(filter(None, (question.hiding_key(self) for question in QUESTIONS)), None)
 
     @classmethod
     def data_keys(cls) -> list[str]:
@@ -248,6 +255,11 @@ def _defaults() -> dict[str, Any]:
 def default_methods(own_data: bool, noun: str = "") -> list[str]:
     """The methods of a suite that names none. A kind of input may have its own."""
     return _defaults().get(noun) or _defaults()["own data" if own_data else "built-in data"]
+
+
+def methods_for(series: str) -> list[str]:
+    """Those that a question's series adds to a suite that names none."""
+    return _defaults().get(series, [])
 
 
 def options_on(inputs: str) -> dict[str, dict[str, Any]]:

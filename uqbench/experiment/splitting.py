@@ -83,7 +83,9 @@ def split_data(
     splits = {split: subset.where(subset.labels >= 0) for split, subset in splits.items()}
     if "validation" not in splits and spec.validation_size and (divided or not seen):
         size = _validation_size(splits["train"], spec)
-        splits["train"], splits["validation"] = _divide(splits["train"], size, "validation_size")
+        splits["train"], splits["validation"] = _divide(
+            splits["train"], size, "validation_size", by_class=not spec.hiding_key
+        )
     warnings = _require_enough(inside.name, classes, splits, seen) + found.warnings
     if held_out is not None and not len(held_out):
         raise BadInput(f"The test split has no input of the held-out classes {', '.join(held)}.")
@@ -119,10 +121,15 @@ def _validation_size(train: Subset, spec: Benchmark) -> int | float:
     return max(size, min(1 / 3, ENOUGH_GROUPS / train.unit_count))
 
 
-def _divide(subset: Subset, size: int | float, key: str) -> tuple[Subset, Subset]:
+def _divide(
+    subset: Subset, size: int | float, key: str, by_class: bool = True
+) -> tuple[Subset, Subset]:
     if size >= len(subset):
         raise BadInput(f"`{key}` is {size}, but {subset.name} has only {len(subset)} to divide.")
-    return subset.divide(size)
+    if by_class:
+        return subset.divide(size)
+    rest, part = replace(subset, labels=np.zeros_like(subset.labels)).divide(size)
+    return subset.without(part), subset.without(rest)
 
 
 def _spelt_as(names: list[str], spec: Benchmark) -> Benchmark:
@@ -138,7 +145,7 @@ def _spelt_as(names: list[str], spec: Benchmark) -> Benchmark:
 
 
 def _held_out_classes(names: list[str], spec: Benchmark) -> list[str]:
-    if spec.hold_out is not None or spec.ood:
+    if spec.hold_out is not None or spec.ood or spec.hiding_key:
         for name in set(spec.hold_out or []) - set(names):
             raise unknown("class to hold out", name, names)
         return [name for name in names if name in (spec.hold_out or [])]

@@ -58,6 +58,9 @@ class StoredSplit(Split):
             stored = self._kind.augmented(stored, augmentation)
         return self._normalise(stored), labels
 
+    def part(self, positions: np.ndarray, labels: np.ndarray) -> "StoredSplit":
+        return StoredSplit(self._mapped, self._rows[positions], labels, self._kind, self.device)
+
     def placed(self, indices: Tensor) -> Tensor:
         """Move indices to where the data is, once, so that no step has to."""
         return indices if self._resident is None else sent(indices, self.device)

@@ -62,6 +62,41 @@ class Query:
         return outputs if outputs.has_features else LogitsAlone(outputs)
 
 
+class Pool:
+    """The inputs that have no label yet, in random order.
+
+    Each part is computed when it is first read, and is on the CPU.
+    """
+
+    def __init__(
+        self,
+        count: int,
+        prediction: Callable[[], Prediction],
+        features: Callable[[], Tensor],
+        labelled_features: Callable[[], Tensor],
+    ) -> None:
+        self._count, self._prediction = count, prediction
+        self._features, self._labelled_features = features, labelled_features
+
+    def __len__(self) -> int:
+        return self._count
+
+    @cached_property
+    def prediction(self) -> Prediction:
+        """The method's own, over the classes that have a label so far."""
+        return self._prediction()
+
+    @cached_property
+    def features(self) -> Tensor:
+        """(inputs, width), from the method's first network."""
+        return self._features()
+
+    @cached_property
+    def labelled_features(self) -> Tensor:
+        """(labelled, width), likewise, of the inputs that have a label."""
+        return self._labelled_features()
+
+
 class Task:
     """What a method may fit on. It holds no test data."""
 
@@ -148,6 +183,11 @@ class Method:
     borrows_network: ClassVar[bool] = False
     """Whether its network counts as another method's, so that --force leaves it alone."""
 
+    selects_only: ClassVar[bool] = False
+    """Whether it only chooses inputs to label, and so takes no part in the other questions."""
+    chooses_without_labels: ClassVar[bool] = False
+    """Whether `choose_batch` needs no models and no prediction, but at most the pool's features."""
+
     models: list[Model]
     models_construction: Construction
 
@@ -169,6 +209,13 @@ class Method:
 
     def predict(self, query: Query) -> Prediction:
         raise NotImplementedError
+
+    def choose_batch(self, pool: Pool, count: int) -> Tensor:
+        """The positions in the pool of the `count` inputs to label next, the most wanted first.
+
+        By default those that it is least sure of. The engine seeds the global random generators.
+        """
+        return pool.prediction.uncertainty.argsort(descending=True, stable=True)[:count]
 
     def failed_assumption(self, query: Query) -> str | None:
         """A sentence for the report, if this batch of ID inputs shows that the method is unfit."""

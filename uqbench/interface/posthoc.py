@@ -1,13 +1,13 @@
 """Methods that train nothing, and score the outputs of a classifier."""
 
 from copy import copy
-from typing import cast
+from typing import ClassVar, cast
 
 from torch import Tensor, nn
 
 from uqbench.interface.method import Method, Prediction, Query, Task
 from uqbench.interface.model import Model, Outputs
-from uqbench.interface.probabilities import log_probabilities
+from uqbench.interface.probabilities import entropy, log_probabilities
 
 
 class PostHoc(Method):
@@ -76,3 +76,20 @@ class PostHoc(Method):
     def _require(self, need: str) -> None:
         if need not in self.needs:
             raise RuntimeError(f'Add needs = ("{need}",) to {type(self).__name__}.')
+
+
+class Selector(PostHoc):
+    """A method that only chooses inputs to label, for the classifier.
+
+    Implement `choose_batch`, or else `uncertainty` to take the inputs with the highest.
+    """
+
+    selects_only: ClassVar[bool] = True
+
+    def uncertainty(self, outputs: Outputs) -> Tensor:
+        """The entropy of the classifier's probabilities, which `uqbench select` reports."""
+        return entropy(outputs.logits)
+
+    @property
+    def cost(self) -> str:
+        return "1 network"

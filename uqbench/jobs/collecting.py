@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from uqbench.experiment.prepared import Prepared, ScoredSet
+from uqbench.jobs.job import Job
 from uqbench.jobs.plan import MethodJobs
 from uqbench.jobs.scoring import SCORES, step_key
+from uqbench.jobs.series import results_of
 from uqbench.questions.question import JOB, LOSSES
 from uqbench.runs.record import Problem, RunRecord, ScoreRecord
 from uqbench.runs.results import job_results
@@ -109,6 +111,23 @@ def collect(prepared: Prepared, scored: list[tuple[MethodJobs, list[Entry]]]) ->
             table = pd.concat([table, shared.reset_index(drop=True)], axis=1)
         tables[name].append(table)
     return collected
+
+
+def add_series(
+    collected: Collected, prepared: Prepared, finished: list[tuple[Job, list[Entry]]]
+) -> None:
+    """Each job comes with the entries of its rounds."""
+    scored = {(each.method, each.seed) for each in collected.scores}
+    for job, entries in finished:
+        named = dict(zip(JOB, (prepared.name, job.label, job.seed), strict=True))
+        if (job.label, job.seed) not in scored:
+            scored.add((job.label, job.seed))
+            collected.scores.append(ScoreRecord.model_validate({**named, "key": ""}))
+        for name, table in prepared.series[job.series].tables([*map(results_of, entries)]).items():
+            categories = dict.fromkeys(CATEGORICAL[name], "category")
+            collected.tables[name].append(table.assign(**named).astype(categories))
+        collected.hardware |= {entry.info["hardware"] for entry in entries}
+        collected.departures[job.label] += entries[-1].info["departures"]
 
 
 def assemble(record: RunRecord, parts: list[Collected]) -> Run:

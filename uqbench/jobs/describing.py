@@ -96,8 +96,11 @@ def _method_record(
         note=method.note,
         auxiliary=spec.auxiliary if "auxiliary" in configured.needs(registry) else None,
         grid=tuned.grid,
+        selects_only=method.selects_only,
         criterion=criterion,
-        cross_fitted=bool(serving.folds),
+        cross_fitted=bool(serving.folds)
+        and source.prepared.fits_on_all_labels
+        and not method.selects_only,
     )
 
 

@@ -7,6 +7,7 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +19,7 @@ from uqbench.experiment.preparing import prepare
 from uqbench.experiment.schema import Benchmark
 from uqbench.fast import prepare_process
 from uqbench.jobs.scoring import current_fit, fit_key, parts_of, score, scores_key
+from uqbench.jobs.series import ROUNDS, cached_rounds, run_series, series_key
 from uqbench.messages.errors import Unmet
 from uqbench.plugins.registry import load_registry
 from uqbench.sources.opening import open_source
@@ -47,7 +49,7 @@ class JobContext(BaseModel):
 
 
 class Job(BaseModel):
-    kind: Literal["networks", "fits"]
+    kind: Literal["networks", "fits", "rounds"]
     entry: str
     """With `kind`, the cache entry that it makes."""
     parts: list[str] = []
@@ -58,15 +60,21 @@ class Job(BaseModel):
     configured: ConfiguredMethod
     seed: int
     member: int = 0
+    series: int = 0
+    """Which of the benchmark's series it runs, from `entry` on."""
+    rounds: int = 0
     settled: dict[str, str] = Field(default_factory=variants.settled.copy)
     """The keys that the plan has chosen for the code."""
 
     @property
     def key(self) -> str:
-        return digest(self.entry, self.parts)
+        return digest(self.entry, self.parts, self.rounds)
 
     def made(self, cache: Cache) -> list[Entry] | None:
-        """Its entry and those of its parts, if the cache has them all."""
+        """Its entry and those of its parts or further rounds, if the cache has them all."""
+        if self.kind == ROUNDS:
+            found = [*islice(cached_rounds(cache, self.entry), self.rounds)]
+            return found if len(found) == self.rounds else None
         fits = self.kind == "fits"
         if not (
             own := current_fit(cache, self.entry) if fits else cache.find(self.kind, self.entry)
@@ -93,12 +101,17 @@ def run_job(job: Job, device: str | None = None, source: Source | None = None) -
         if job.context.threads:
             torch.set_num_threads(job.context.threads)
         source = source or _source(job.context, device or job.context.device)
-        source = source.serving(job.configured)
+        if job.kind != ROUNDS:
+            source = source.serving(job.configured)
         if source.device.type == "cuda":
             torch.cuda.set_device(source.device.index or 0)
         if job.kind == "networks":
             _require_unchanged(job, source.key(job.configured, job.seed, job.member), [])
             source.network(job.configured, job.seed, job.member, job.label)
+        elif job.kind == ROUNDS:
+            series = source.prepared.series[job.series]
+            _require_unchanged(job, series_key(source, series, job.configured, job.seed), [])
+            run_series(source, series, job.configured, job.seed)
         else:
             parts = list(parts_of(source.prepared))
             _require_unchanged(job, fit_key(source, job.configured, job.seed), parts)

@@ -12,11 +12,12 @@ from uqbench.experiment.configured import ConfiguredMethod, Labels
 from uqbench.experiment.experiment import Experiment
 from uqbench.experiment.preparing import prepare
 from uqbench.experiment.registered import Registered
-from uqbench.experiment.schema import Benchmark
+from uqbench.experiment.schema import Benchmark, methods_for
 from uqbench.inputs.subset import Subset
 from uqbench.jobs.job import Job, JobContext
 from uqbench.jobs.references import check_figures, reference_records
 from uqbench.jobs.scoring import fit_key, networks_of, parts_of
+from uqbench.jobs.series import cached_rounds, series_key
 from uqbench.messages.errors import BadInput, DataUnavailable, unknown
 from uqbench.plugins.objects import clash_warnings
 from uqbench.plugins.registry import PluginUnusable
@@ -25,6 +26,8 @@ from uqbench.sources.opening import open_source
 from uqbench.sources.source import Source
 from uqbench.store import variants
 from uqbench.store.files import data_folder
+
+_ONLY_SELECTS = "It only chooses inputs to label, which this benchmark does not ask for (`active`)."
 
 
 @dataclass
@@ -45,6 +48,7 @@ class BenchmarkPlan:
     seeds: int
     references: list[ReferenceRecord]
     method_jobs: list[MethodJobs] = field(default_factory=list)
+    series_jobs: list[Job] = field(default_factory=list)
 
 
 class Plan:
@@ -72,8 +76,7 @@ class Plan:
         for name, spec in specs.items():
             with self._alone(name):
                 source = self._open(name, spec)
-                listed = labels[name] or source.default_methods()
-                by_label = self._resolve(name, spec, listed, source)
+                by_label = self._resolve(name, spec, _listed(source, labels[name]), source)
                 known.update(by_label)
                 self._add(name, spec, source, by_label)
         for label in set(experiment.force) - known:
@@ -88,6 +91,15 @@ class Plan:
             if not self.cache.find(job.kind, job.entry, check_files=False, touch=False)
         ]
 
+    def untrained_on_parts(self, planned: BenchmarkPlan) -> list[ConfiguredMethod]:
+        """The same for the rounds of its series."""
+        return [
+            candidate
+            for job in planned.series_jobs
+            for _ in range(job.rounds - len([*cached_rounds(self.cache, job.entry)]))
+            for candidate, _ in networks_of(planned.source, job.configured, job.seed).values()
+        ]
+
     def forced(self) -> list[Job]:
         """What --force redoes: a method's scores, and its networks unless it only borrows them."""
         jobs = []
@@ -95,7 +107,8 @@ class Plan:
             if each.label in self.experiment.force:
                 borrows = self.registry.method(each.scoring.configured.method).borrows_network
                 jobs += [each.scoring] + ([] if borrows else each.training)
-        return jobs
+        series = (job for planned in self.benchmarks.values() for job in planned.series_jobs)
+        return jobs + [job for job in series if job.label in self.experiment.force]
 
     @contextmanager
     def _alone(self, benchmark: str, label: str | None = None) -> Iterator[None]:
@@ -168,7 +181,7 @@ class Plan:
                 by_label[label] = labels.resolve(label)
         for reference in spec.references:
             check_figures(reference)
-        named = {label for table in tables for label in table}
+        named = {label for table in [*tables, spec.fewer_seeds] for label in table}
         named |= {label for each in spec.references for _, _, label, _ in each.figures()}
         for label in named - set(by_label):
             # Unused, but a misspelling would silently cost a method its options or its reference.
@@ -215,18 +228,52 @@ class Plan:
             reason = "Nothing is chosen on `validation_ood`, since there is no `validation` split."
             self._note("warning", name, None, reason)
         parts = cache(lambda serving: list(parts_of(serving.prepared)))
+        fewer = {} if experiment.seeds else {x.lower(): n for x, n in spec.fewer_seeds.items()}
         for label, configured in by_label.items():
             if configured is None:
                 continue
             with self._alone(name, label):
-                if why := source.obstacle(label, configured):
+                selects = self.registry.method(configured.method).selects_only
+                idle = _ONLY_SELECTS if selects and not prepared.series else None
+                if why := idle or source.obstacle(label, configured):
                     self._note("skipped", name, label, why)
                     continue
-                serving = source.serving(configured)
-                planned.method_jobs += [
-                    _method_jobs(serving, parts(serving), context, label, configured, seed)
-                    for seed in range(source.repeats(configured, seeds))
-                ]
+                repeats = min(source.repeats(configured, seeds), fewer.get(label.lower(), seeds))
+                for seed in range(repeats):
+                    planned.series_jobs += _series_jobs(source, context, label, configured, seed)
+                    if prepared.fits_on_all_labels and not selects:
+                        serving = source.serving(configured)
+                        planned.method_jobs.append(
+                            _method_jobs(serving, parts(serving), context, label, configured, seed)
+                        )
+
+
+def _listed(source: Source, named: list[str] | None) -> list[str]:
+    """The labels that the user named, or else the default ones, after any series' baseline."""
+    prepared = source.prepared
+    if not named:
+        named = source.default_methods() if prepared.fits_on_all_labels else []
+        named = named + [label for series in prepared.series for label in methods_for(series.name)]
+    return [*(series.baseline for series in prepared.series), *named]
+
+
+def _series_jobs(
+    source: Source, context: JobContext, label: str, own: ConfiguredMethod, seed: int
+) -> list[Job]:
+    return [
+        Job(
+            kind="rounds",
+            entry=series_key(source, series, own, seed),
+            series=at,
+            rounds=series.rounds,
+            title=f"{context.benchmark}: {series.name} by {label}, seed {seed}",
+            context=context,
+            label=label,
+            configured=own,
+            seed=seed,
+        )
+        for at, series in enumerate(source.prepared.series)
+    ]
 
 
 def _method_jobs(

@@ -1,15 +1,16 @@
-"""A whole run: two waves of jobs, training and then scoring."""
+"""A whole run: two waves of jobs, training and then scoring, which has the series too."""
 
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from uqbench.jobs.collecting import Collected, assemble, collect
+from uqbench.jobs.collecting import Collected, add_series, assemble, collect
 from uqbench.jobs.describing import benchmark_record, origin_of, provenance
 from uqbench.jobs.executors import Executor
 from uqbench.jobs.job import Job, Outcome
 from uqbench.jobs.plan import MethodJobs, Plan
+from uqbench.jobs.series import ROUNDS, cached_rounds
 from uqbench.jobs.tuning import forget_trials
 from uqbench.messages.progress import duration, say
 from uqbench.runs.record import Problem, RunRecord
@@ -42,10 +43,13 @@ class Runner:
         plan = self.plan
         forced = plan.forced()
         for job in forced:
-            plan.cache.remove(job.kind, job.entry)
+            later = [*cached_rounds(plan.cache, job.entry)] if job.kind == ROUNDS else []
+            for key in {job.entry, *(entry.folder.name for entry in later)}:
+                plan.cache.remove(job.kind, key)
         forget_trials(plan.cache, {job.configured.name for job in forced})
         waiting = {name: self._unscored(name) for name in plan.benchmarks}
-        for name in [name for name, method_jobs in waiting.items() if not method_jobs]:
+        series = {name: self._unfinished(name) for name in plan.benchmarks}
+        for name in [name for name in waiting if not (waiting[name] or series[name])]:
             self._collect(name)
             del waiting[name]
         training = {name: self._untrained(method_jobs) for name, method_jobs in waiting.items()}
@@ -53,16 +57,18 @@ class Runner:
         self.total += len(
             _distinct(own.scoring for method_jobs in waiting.values() for own in method_jobs)
         )
+        self.total += len(_distinct(job for jobs in series.values() for job in jobs))
         groups = [list(waiting)] if together else [[name] for name in waiting]
         with closing(self.executor):
             for group in groups:
                 self._wave(job for name in group for job in training[name])
                 method_jobs = [own for name in group for own in waiting[name]]
-                self._wave(own.scoring for own in method_jobs if not self._blocked(own))
+                scoring = [own.scoring for own in method_jobs if not self._blocked(own)]
+                self._wave([*(job for name in group for job in series[name]), *scoring])
                 for name in group:
                     self._collect(name)
                 # Without training ahead, the final report is only moments away.
-                ahead = any(jobs for name, jobs in training.items() if name not in self.collected)
+                ahead = any(training[x] or series[x] for x in waiting if x not in self.collected)
                 if ahead and self.interim and any(each.scores for each in self.collected.values()):
                     self.interim(self._assembled())
         return self._assembled()
@@ -71,6 +77,11 @@ class Runner:
         method_jobs = self.plan.benchmarks[name].method_jobs
         self.entries |= {own.scoring.key: own.scoring.made(self.plan.cache) for own in method_jobs}
         return [own for own in method_jobs if not self.entries[own.scoring.key]]
+
+    def _unfinished(self, name: str) -> list[Job]:
+        jobs = self.plan.benchmarks[name].series_jobs
+        self.entries |= {job.key: job.made(self.plan.cache) for job in jobs}
+        return [job for job in jobs if not self.entries[job.key]]
 
     def _untrained(self, method_jobs: list[MethodJobs]) -> list[Job]:
         jobs = _distinct(job for own in method_jobs for job in own.training)
@@ -105,23 +116,32 @@ class Runner:
         return next((failure for failure in failures if not (tuned and failure.diverged)), None)
 
     def _collect(self, name: str) -> None:
-        planned, scored = self.plan.benchmarks[name], []
-        for own in planned.method_jobs:
-            if entries := self.entries[own.scoring.key] or own.scoring.made(self.plan.cache):
-                scored.append((own, entries))
-                continue
-            outcome = self._blocked(own) or self.failures.get(own.scoring.key) or Outcome()
-            problem = Problem(
-                kind="skipped" if outcome.skipped else "failed",
-                benchmark=name,
-                method=own.label,
-                seed=own.scoring.seed,
-                reason=outcome.failure or "Its scores left the cache during the run.",
-            )
-            self.problems.append(self._logged(problem, outcome.traceback))
+        planned = self.plan.benchmarks[name]
+        scored = [
+            (own, entries)
+            for own in planned.method_jobs
+            if (entries := self._made(own.scoring, self._blocked(own)))
+        ]
+        series = [(job, entries) for job in planned.series_jobs if (entries := self._made(job))]
         self.collected[name] = collect(planned.source.prepared, scored)
+        add_series(self.collected[name], planned.source.prepared, series)
         for label, departures in self.collected[name].departures.items():
             self.records[name].methods[label].add_departures(departures)
+
+    def _made(self, job: Job, blocked: Outcome | None = None) -> list[Entry] | None:
+        """Its entries. If it has none, the run's problems say why."""
+        if entries := self.entries[job.key] or job.made(self.plan.cache):
+            return entries
+        outcome = blocked or self.failures.get(job.key) or Outcome()
+        problem = Problem(
+            kind="skipped" if outcome.skipped else "failed",
+            benchmark=job.context.benchmark,
+            method=job.label,
+            seed=job.seed,
+            reason=outcome.failure or "Its scores left the cache during the run.",
+        )
+        self.problems.append(self._logged(problem, outcome.traceback))
+        return None
 
     def _logged(self, problem: Problem, traceback: str) -> Problem:
         if not traceback:

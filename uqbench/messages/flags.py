@@ -54,7 +54,7 @@ def _types(annotation: Any) -> Iterator[Any]:
 
 
 def flags_of(fields: Mapping[str, FieldInfo]) -> dict[str, Declared]:
-    """By name, a flag for each field that is no table."""
+    """By name, a flag for each field that is no table, or that takes its values with commas."""
     flags = {}
     for key, field in fields.items():
         about, types = Flag.of(field), frozenset(_types(field.annotation))
@@ -63,7 +63,10 @@ def flags_of(fields: Mapping[str, FieldInfo]) -> dict[str, Declared]:
                 key, f"As --{key}, for these alone.", about, types - {bool}
             )
             types = frozenset([bool])
-        if not any(each is dict or hasattr(each, "model_fields") for each in types):
+        tables = [each for each in types if hasattr(each, "model_fields")]
+        if about.commas and tables:
+            types |= {list, *_types(next(iter(tables[0].model_fields.values())).annotation)}
+        if about.commas or not (tables or dict in types):
             flags[key] = Declared(key, " ".join((field.description or "").split()), about, types)
     return flags
 
@@ -87,6 +90,8 @@ def given_keys(flags: Mapping[str, Declared], values: Mapping[str, Any]) -> dict
 
 
 def _parsed(name: str, flag: Declared, value: Any) -> Any:
+    if isinstance(value, Mapping) and any(hasattr(each, "model_fields") for each in flag.types):
+        return dict(value)
     many = isinstance(value, Sequence) and not isinstance(value, str)
     items = list(value) if many else [value]
     if flag.about.commas and (isinstance(value, str) or not flag.about.may_hold_commas):

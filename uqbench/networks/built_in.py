@@ -50,6 +50,20 @@ def cnn(shape: Shape, base: int) -> Backbone:
     return Backbone(nn.Sequential(*layers), 4 * base)
 
 
+def bald_cnn(shape: Shape) -> Backbone:
+    """The network for MNIST of Kirsch et al. 2019, without its dropout, which a method adds."""
+    channels, *sides = shape
+    if min(sides) < 16:
+        raise BadInput("bald-cnn needs images of 16 pixels a side or more. Pass --size 16 or more.")
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise([channels, 32, 64]):
+        layers += [nn.Conv2d(inputs, outputs, 5), nn.MaxPool2d(2), nn.ReLU()]
+        sides = [(side - 4) // 2 for side in sides]
+    # Their linear layer, as a convolution, so that dropout before it takes whole channels.
+    layers += [nn.Conv2d(64, 128, (sides[0], sides[1])), nn.ReLU(), nn.Flatten()]
+    return Backbone(nn.Sequential(*layers), 128)
+
+
 def resnet18(shape: Shape) -> Backbone:
     """ResNet-18 for small images: a 3×3 stem and no max pool."""
     import torchvision  # which takes seconds
@@ -87,6 +101,7 @@ BUILT_IN: dict[str, Callable[[Shape], Backbone]] = {
     **FOR_FEATURES,
     "small-cnn": partial(cnn, base=32),
     "paper-cnn": partial(cnn, base=64),
+    "bald-cnn": bald_cnn,
     "small-resnet": small_resnet,
     "paper-resnet18": resnet18,
 }

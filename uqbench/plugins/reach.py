@@ -17,7 +17,7 @@ from uqbench.store.files import digest
 
 AFTER_TRAINING = {
     "predict", "fit_on", "fit", "uncertainty", "log_probabilities", "failed_assumption",
-    "departures", "cost", "paper", "note", "scoring_options",
+    "departures", "cost", "paper", "note", "scoring_options", "choose_batch",
 }  # fmt: skip
 _PLAIN_DECORATORS = ("property", "staticmethod", "classmethod", "torch.")
 """Any other may hand the function to code that calls it under another name."""

@@ -91,7 +91,7 @@ class Registry:
 
     @property
     def post_hoc(self) -> list[str]:
-        kinds = self.methods.values()
+        kinds = [kind for kind in self.methods.values() if not kind.selects_only]
         return [k.name for k in kinds if issubclass(k, PostHoc) and "training" not in k.needs]
 
     def code(self, name: str) -> str:

@@ -16,7 +16,9 @@ from uqbench.statistics.metric import MEAN, TIMES, Metric
 
 if TYPE_CHECKING:
     from uqbench.experiment.preparing import Preparation
+    from uqbench.inputs.subset import Subset
     from uqbench.jobs.fitted import Fitted
+    from uqbench.jobs.refitting import Refitted
     from uqbench.report.view import View
 
 QUESTIONS: list[Question] = []
@@ -67,6 +69,8 @@ class StoredTable(NamedTuple):
     """Text that repeats over very many rows."""
     as_csv: Callable[[pd.DataFrame], pd.DataFrame] | None = None
     """If the folder has it as a CSV too, that file's content."""
+    stands_alone: bool = False
+    """Whether a job may have rows here and no results, as the jobs of a series do."""
 
 
 class Step(NamedTuple):
@@ -80,6 +84,26 @@ class Step(NamedTuple):
     """Gives that table's columns, without those of the `JOB`."""
 
 
+Round = Mapping[str, Any]
+"""What one round of a series found, as arrays and numbers."""
+
+
+class Series(NamedTuple):
+    """Rounds that each fit a method anew, on a part of the training split. Each is cached."""
+
+    name: str
+    """Its title in progress lines, and the key of its methods in `default_methods.json`."""
+    key: object
+    """All that a round depends on besides the method, the seed and the rounds before it."""
+    rounds: int
+    baseline: str
+    """The method that runs whichever others do."""
+    next_round: Callable[[Callable[[Subset], Refitted], int, Sequence[Round]], Round]
+    """From a way to fit the method on a part, the seed, and the rounds so far."""
+    tables: Callable[[Sequence[Round]], Mapping[str, pd.DataFrame]]
+    """Its stored tables, without the columns of the `JOB`."""
+
+
 @dataclass
 class Asked:
     """What a question needs of one benchmark."""
@@ -89,6 +113,7 @@ class Asked:
     """The fields of its `Record`."""
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     """Its stored tables that are the same for all methods."""
+    series: list[Series] = field(default_factory=list)
 
 
 class Chart(NamedTuple):
@@ -115,6 +140,13 @@ class Question:
 
     class Record(BaseModel):
         """Its fields of a benchmark in `run.json`. They are empty unless it was asked."""
+
+    def hiding_key(self, spec: Any) -> str | None:
+        """The key by which this benchmark hides its training labels from the methods, if it does.
+
+        It then trains its own networks, needs no OoD set, and holds no class out by default.
+        """
+        return None
 
     def labelled_sets(self, preparation: Preparation) -> list[tuple[str, str]]:
         """The key and the name of each set that it loads. All are opened before any is read."""
@@ -145,6 +177,10 @@ class Question:
     def answer(self, view: View) -> tuple[list[str], str]:
         """Who could be the best, with the best figure first, and what they were judged by."""
         return [], ""
+
+    def findings(self, view: View) -> list[str]:
+        """If it has results that stand alone: its answer, and then sentences that qualify that."""
+        return []
 
     def tables(self, view: View) -> list[Table]:
         """Those without a filled cell are left out."""

@@ -2,7 +2,6 @@
 
 from uqbench.drawing.cells import Cell, Column, Row, Table
 from uqbench.drawing.text import listed
-from uqbench.questions import QUESTIONS
 from uqbench.report.view import View
 
 MOST_NAMED = 5
@@ -19,7 +18,7 @@ def answers(views: list[View]) -> Table | None:
             + [Cell(listed(best, MOST_NAMED), best=True), Cell(by)],
         )
         for view in views
-        for question in QUESTIONS
+        for question in view.questions
         for best, by in [question.answer(view)]
         if best and (view.asks_more or question.is_prominent(view))
     ]

@@ -10,7 +10,7 @@ from uqbench.report.view import View
 def departures_table(view: View) -> Table:
     rows = [
         Row(label, [Cell(sentence)])
-        for label in view.methods
+        for label in view.took_part
         for sentence in view.record.methods[label].departures
     ]
     caption = (
@@ -30,7 +30,7 @@ def marked(table: Table, view: View) -> Table:
 
 def departures_of(label: str, views: list[View]) -> list[str]:
     """One that holds on only some of these benchmarks names them."""
-    own = {x.name: x.record.methods[label].departures for x in views if label in x.methods}
+    own = {x.name: x.record.methods[label].departures for x in views if label in x.took_part}
     found = []
     for sentence in dict.fromkeys(sentence for each in own.values() for sentence in each):
         where = [name for name, each in own.items() if sentence in each]

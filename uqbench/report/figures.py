@@ -59,9 +59,16 @@ _THEME = {
 }
 
 
+def charts_of(view: View) -> dict[str, Chart]:
+    """Those that may have something to show."""
+    if view.methods:
+        return CHARTS
+    return {kind: chart for each in view.questions for kind, chart in each.charts.items()}
+
+
 def draw(view: View) -> Iterator[tuple[str, bytes]]:
     """The end of each file's name, and its content. Figures with nothing to show are left out."""
-    for kind, chart in CHARTS.items() if view.methods else ():
+    for kind, chart in charts_of(view).items():
         files = {f"{kind}.png": io.BytesIO(), f"{kind}.pdf": io.BytesIO()}
         with themed():
             if not (sheet := chart.draw(view)):

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from uqbench.drawing.text import counted, duration, listed
+from uqbench.questions import QUESTIONS
 from uqbench.questions.question import ACCURACY, Measure
 from uqbench.report.view import PREDICT_SECONDS, TRAIN_SECONDS, View
 from uqbench.runs.record import Problem, RunRecord
@@ -19,10 +20,15 @@ class Notice:
 
 
 def findings(view: View) -> list[str]:
-    """The first sentence is the answer, and the others qualify it."""
+    """The first sentence is the answer, and the others qualify it or answer other questions."""
+    others = [sentence for question in QUESTIONS for sentence in question.findings(view)]
+    return [*_of_results(view), *others] or ["No method has results that can be ranked."]
+
+
+def _of_results(view: View) -> list[str]:
     measure = view.headline
     if not (ranking := view.ranking(measure)):
-        return ["No method has results that can be ranked."]
+        return []
     leader = ranking[0]
     estimate = view.estimate(leader, measure)
     ties, figure = view.best(measure)[1:], f"{view.name_of(measure)}, {estimate.mean:.3f}"
@@ -158,7 +164,7 @@ def problem_notices(problems: list[Problem], named: bool = False) -> list[Notice
 
 def description(view: View) -> str:
     record = view.record
-    counts = sorted({len(seeds) for seeds in view.seeds.values()}) or [0]
+    counts = sorted({len(seeds) for seeds in view.took_part.values()}) or [0]
     seeds = (f"{counts[0]} to " if counts[1:] else "") + counted(
         counts[-1], "given classifier" if view.given else "seed"
     )
@@ -186,7 +192,7 @@ def description(view: View) -> str:
 def method_notes(view: View) -> list[str]:
     """What a reader must know, with methods that share a note on one line."""
     sharing: dict[str, list[str]] = {}
-    for label in view.methods:
+    for label in view.took_part:
         method = view.record.methods[label]
         outliers = method.auxiliary and f"Also trained on outliers from {method.auxiliary}."
         for note in filter(None, [method.note, outliers]):

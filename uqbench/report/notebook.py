@@ -62,7 +62,7 @@ class ReportedRun(Run):
         view = self._view(benchmark)
         chart = figures.CHARTS[_chosen("figure", kind, figures.CHARTS)]
         with figures.themed():
-            if not view.methods or not (sheet := chart.draw(view)):
+            if kind not in figures.charts_of(view) or not (sheet := chart.draw(view)):
                 raise BadInput(f"The benchmark {view.name!r} has no data for the figure {kind!r}.")
             sheet.figure.draw_without_rendering()  # ticks take their style when first drawn
         return sheet.figure

@@ -32,7 +32,7 @@ def render(run: Run, read: Callable[[str], bytes | None]) -> tuple[str, str]:
 def for_notebook(run: Run) -> str:
     """Each benchmark's findings and main table."""
     views = [View(run, name) for name in run.record.benchmarks]
-    sections = [_summary(view) | {"table": view.methods and main_table(view)} for view in views]
+    sections = [_summary(view) | {"table": view.took_part and main_table(view)} for view in views]
     return _filled("notebook.html", run, sections, answers(views))
 
 

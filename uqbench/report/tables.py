@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from uqbench.drawing.cells import MISSING, Cell, Column, Row, Table
 from uqbench.drawing.text import listed, settings, signed
-from uqbench.questions import QUESTIONS
 from uqbench.questions.question import Measure, of_sets
 from uqbench.questions.tabulating import by_set, column_of, explained, means_table, number_cell
 from uqbench.report import deployment
@@ -20,21 +19,22 @@ from uqbench.statistics.metric import GROUPS
 
 def tables_of(view: View) -> list[Table]:
     """The main one comes first."""
-    if not view.methods:
-        return []
-    tables = [_groups(view), detection(view), reference_table(view)]
-    for question in QUESTIONS:
+    tables = [_groups(view), detection(view), reference_table(view)] if view.methods else []
+    for question in view.questions:
         shown = question.is_prominent(view)
         tables += [replace(x, prominent=x.prominent and shown) for x in question.tables(view)]
-    tables += [build(view) for build in (_gaps, _seeds, _cost, _tuning, departures_table)]
+    tables += [build(view) for build in (_gaps, _seeds, _cost, _tuning) if view.methods]
+    tables += [departures_table(view), *(deployment.tables(view) if view.methods else [])]
     return [
         marked(table, view)
-        for table in [*tables, *deployment.tables(view)]
+        for table in tables
         if any(cell.text != MISSING for row in table.rows for cell in row.cells)
     ]
 
 
 def main_table(view: View) -> Table:
+    if not view.methods:
+        return tables_of(view)[0]
     return marked(groups if (groups := _groups(view)).rows else detection(view), view)
 
 
@@ -76,7 +76,7 @@ def _results(view: View, kind: str, title: str, measures: list[Measure], about: 
         caption += " Options were chosen on a set marked as tuned on, so it is not ranked."
     table = means_table(view, kind, title, f"{about} {caption}".strip(), measures)
     for label in view.record.methods:
-        if label not in view.methods:
+        if label not in view.methods and not view.record.methods[label].selects_only:
             tags = ["failed" if label in view.unranked else "skipped"]
             table.rows.append(Row(label, [Cell()] * len(measures), tags))
     return table

@@ -32,15 +32,14 @@ def print_summary(run: Run, file: TextIO | None = None) -> None:
     for view in views:
         console.print()
         console.print(_text(console, view.name, "bold underline"))
-        if view.methods:
-            _print_table(console, table := main_table(view))
-            if table.kind == "groups":
-                _print_table(console, marked(_aurocs(view), view))
+        if tables := _tables(view):
+            for table in tables:
+                _print_table(console, table)
             notes = [
                 x.note for x in METRICS.values() if x.main and (view.ood or "ood" not in x.needs)
             ]
             console.print(_text(console, " ".join(filter(None, [_KEY, *notes])), "dim"))
-            for footnote in table.footnotes:
+            for footnote in dict.fromkeys(x for table in tables for x in table.footnotes):
                 console.print(_text(console, footnote, "dim"))
             console.print(_text(console, " ".join(findings(view))))
             if sentence := advice(view):
@@ -54,6 +53,14 @@ def print_summary(run: Run, file: TextIO | None = None) -> None:
     if general := general_notices(run.record):
         console.print()
         _print_notices(console, general)
+
+
+def _tables(view: View) -> list[Table]:
+    """The main one, and the first of each question whose results stand alone."""
+    tables = [main_table(view)] if view.methods else []
+    tables += [_aurocs(view)] if tables and tables[0].kind == "groups" else []
+    tables += [question.tables(view)[0] for question in view.questions if question.findings(view)]
+    return [marked(table, view) for table in tables]
 
 
 def _aurocs(view: View) -> Table:

@@ -34,6 +34,12 @@ class View:
         }
         self.methods = list(self.seeds)
         """Those that have results, in the suite's order."""
+        self.took_part: dict[str, list[int]] = {label: [] for label in self.record.methods}
+        """The seeds of those, and of the methods that only have rows that stand alone."""
+        for benchmark, label, seed in run.jobs():
+            if benchmark == name and label in self.took_part:
+                self.took_part[label].append(seed)
+        self.took_part = {label: own for label, own in self.took_part.items() if own}
         self.given = bool(self.record.classifiers) and {*self.methods} <= {*self.record.given}
         """Whether every classifier was trained elsewhere."""
         self.repeats = "checkpoints or models" if self.given else "seeds"
@@ -51,6 +57,12 @@ class View:
             kept.update([row.method] * bool(row.could_be_best))
         self.asks_more = any(question.was_asked(self.record) for question in QUESTIONS)
         """Whether the benchmark asks other questions than OoD detection."""
+        self.questions = [
+            question
+            for question in QUESTIONS
+            if self.methods or any(table.stands_alone for table in question.stored.values())
+        ]
+        """Those that may have something to show."""
         self.styles = styles_of(run.record.labels)
         self.averages = averaged_sets(self.record)
         order = {"near": 0, "far": 1, None: 2}
@@ -151,9 +163,9 @@ class View:
         tuned_on = name in self.record.ood and self.record.ood[name].tuned_on
         return f"{name} (tuned on)" if tuned_on else name
 
-    def tags(self, label: str) -> list[str]:
-        """What to say beside a method's name, wherever it is compared."""
-        method, tags = self.record.methods[label], []
+    def tags(self, label: str, seeds: dict[str, list[int]] | None = None) -> list[str]:
+        """What to say beside a method's name, wherever it is compared, on these seeds."""
+        method, tags, seeds = self.record.methods[label], [], seeds or self.seeds
         if kind := self.unranked.get(label):
             tags.append(f"{'at chance' if kind == 'chance' else 'failed'}, not ranked")
         if method.auxiliary:
@@ -162,6 +174,6 @@ class View:
             tags.append("given classifier")
         if method.recipe:
             tags.append("own recipe")
-        if label in self.seeds and len({len(seeds) for seeds in self.seeds.values()}) > 1:
-            tags.append(counted(len(self.seeds[label]), "seed"))
+        if label in seeds and len({*map(len, seeds.values())}) > 1:
+            tags.append(counted(len(seeds[label]), "seed"))
         return tags

@@ -10,7 +10,14 @@ from uqbench.questions import METRICS, QUESTIONS
 from uqbench.questions.question import of_sets
 from uqbench.runs.record import BenchmarkRecord
 from uqbench.runs.scores import Scores
-from uqbench.statistics.intervals import Measurement, Sampling, compare, interval, paired_variances
+from uqbench.statistics.intervals import (
+    Measurement,
+    Sampling,
+    compare,
+    group_numbers,
+    interval,
+    paired_variances,
+)
 from uqbench.statistics.leaders import could_be_best
 from uqbench.statistics.metric import GROUPS, MEAN, Columns, Metric, Role
 from uqbench.statistics.threshold import HeldOut
@@ -167,11 +174,3 @@ def _mean(parts: list[Measurement]) -> Measurement:
 def held_out_scores(validation: pd.DataFrame) -> HeldOut:
     """From one method and seed's rows of that table."""
     return HeldOut(validation["uncertainty"], group_numbers(validation["group"]))
-
-
-def group_numbers(groups: pd.Series) -> np.ndarray:
-    """An input without a group is a group of its own."""
-    numbers = pd.factorize(groups)[0]
-    alone = (groups.isna() | (groups == "")).to_numpy(bool)
-    numbers[alone] = len(groups) + np.arange(alone.sum())
-    return pd.factorize(numbers)[0]

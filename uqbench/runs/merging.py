@@ -13,7 +13,7 @@ from uqbench.questions import QUESTIONS
 from uqbench.questions.question import JOB
 from uqbench.runs.classifiers import with_common_seeds
 from uqbench.runs.record import IMPORTED, BenchmarkRecord, MethodRecord, Problem, RunRecord
-from uqbench.runs.run import COLUMNS, Run, stacked
+from uqbench.runs.run import COLUMNS, STANDING_ALONE, Run, stacked
 from uqbench.statistics.metric import TIMES
 
 Job = tuple[str, str, int]
@@ -30,7 +30,7 @@ def merge(runs: Mapping[Path, Run]) -> Run:
     repeats: list[Problem] = []
     benchmarks = _benchmarks(runs)
     for folder, run in runs.items():
-        for job in _jobs(run):
+        for job in run.jobs():
             if owners.setdefault(job, folder) != folder:
                 repeats += _compare_repeat(job, owners[job], folder, runs)
     records = [run.record for run in runs.values()]
@@ -50,6 +50,7 @@ def merge(runs: Mapping[Path, Run]) -> Run:
         pending=[name for name in pending if name not in benchmarks],
     )
     parts: dict[str, list[pd.DataFrame]] = {table: [] for table in COLUMNS}
+    suppliers: dict[str, dict[Job, Path]] = {table: {} for table in STANDING_ALONE}
     for name in benchmarks:
         holders = {folder: run for folder, run in runs.items() if name in run.record.benchmarks}
         first = next(iter(holders.values()))
@@ -63,17 +64,15 @@ def merge(runs: Mapping[Path, Run]) -> Run:
             for table in (table for table, columns in COLUMNS.items() if "seed" in columns):
                 rows = run.rows(table, name)
                 jobs = rows.groupby(JOB, observed=True, sort=False).indices
+                # A run that did not ask a question cannot supply its answer.
+                first_with = suppliers.get(table, owners)
                 own = [
                     positions[order] if table == "samples" else positions
                     for job, positions in jobs.items()
-                    if owners.get(job) == folder
+                    if first_with.setdefault(job, folder) == folder
                 ]
                 parts[table] += [rows.iloc[np.concatenate(own)]] if own else []
     return Run(record, **{table: stacked(parts[table], COLUMNS[table]) for table in COLUMNS})
-
-
-def _jobs(run: Run) -> list[Job]:
-    return list(run.results[JOB].drop_duplicates().itertuples(index=False, name=None))
 
 
 def _benchmarks(runs: Mapping[Path, Run]) -> dict[str, BenchmarkRecord]:
@@ -81,7 +80,7 @@ def _benchmarks(runs: Mapping[Path, Run]) -> dict[str, BenchmarkRecord]:
     first: dict[str, Path] = {}
     scored_in: dict[tuple[str, str], Path] = {}
     for folder, run in runs.items():
-        scored = {job[:2] for job in _jobs(run)}
+        scored = {job[:2] for job in run.jobs()}
         for name, other in run.record.benchmarks.items():
             own = merged.setdefault(name, other.model_copy(deep=True))
             asked = [each for question in QUESTIONS for each in question.merge(own, other)]
@@ -185,17 +184,21 @@ def _score_alike(one: str, other: str, name: str, label: str, runs: Mapping[Path
     return any(equal) and all(equal)
 
 
-def _agree(one: dict[tuple[str, str], float], other: dict[tuple[str, str], float]) -> bool:
+def _agree(one: dict[tuple, Any], other: dict[tuple, Any]) -> bool:
     """In what both measured, since a later run may have asked more questions."""
     return all(one[key] == other[key] for key in one.keys() & other.keys())
 
 
-def _outcomes(run: Run, name: str, label: str) -> dict[int, dict[tuple[str, str], float]]:
+def _outcomes(run: Run, name: str, label: str) -> dict[int, dict[tuple, Any]]:
     """By seed, a method's results apart from its times."""
     rows = run.rows("results", name)
-    found: dict[int, dict[tuple[str, str], float]] = {}
+    found: dict[int, dict[tuple, Any]] = {}
     for row in rows[(rows["method"] == label) & ~rows["metric"].isin(list(TIMES))].itertuples():
         found.setdefault(row.seed, {})[row.ood, row.metric] = row.value
+    for table in STANDING_ALONE:
+        rows = run.rows(table, name)
+        for seed, own in rows[rows["method"] == label].groupby("seed"):
+            found.setdefault(seed, {})[table,] = own.to_numpy().tolist()
     return found
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from uqbench.runs.analysis import group_numbers, sets_of
+from uqbench.runs.analysis import sets_of
 from uqbench.runs.record import IMPORTED, BenchmarkRecord
 from uqbench.runs.run import Run
 from uqbench.runs.scores import MethodScores, Scores, unranked
 from uqbench.statistics import influence
-from uqbench.statistics.intervals import Measurement, Sampling, interval, widening
+from uqbench.statistics.intervals import Measurement, Sampling, group_numbers, interval, widening
 
 ACCURACY_SLACK = 0.01
 """How far under the median method's accuracy the recommended one may be, at two standard errors."""

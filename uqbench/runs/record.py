@@ -50,6 +50,8 @@ class MethodRecord(BaseModel):
     """What chose from the grid, such as "validation accuracy"."""
     cross_fitted: bool = False
     """Whether it was fitted on the training and the validation split together."""
+    selects_only: bool = False
+    """Whether it only chooses inputs to label, and so has no place in the other tables."""
     trained_here: bool = False
     """Set by a merge, if other methods of the benchmark were given its `classifiers`."""
 
@@ -118,7 +120,8 @@ class ScoreRecord(BaseModel):
     method: str
     seed: int
     key: str
-    """The cache entry that holds the fitted method. Empty for imported scores."""
+    """The cache entry that holds the fitted method. Empty for imported scores, and where the
+    method was only fitted on parts of the training split."""
 
 
 class Provenance(BaseModel):

@@ -47,6 +47,7 @@ _OWN = {
 }  # fmt: skip
 OF_QUESTIONS = {name: table for each in QUESTIONS for name, table in each.stored.items()}
 TABLES = _OWN | OF_QUESTIONS
+STANDING_ALONE = [name for name, table in TABLES.items() if table.stands_alone]
 COLUMNS = {name: table.columns for name, table in TABLES.items()}
 CATEGORICAL = {name: [*table.categorical] for name, table in TABLES.items()}
 THUMBNAILS_PER_SET = 8
@@ -71,6 +72,12 @@ class Run:
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         return {name: getattr(self, name) for name in TABLES}
+
+    def jobs(self) -> list[tuple[str, str, int]]:
+        """Each benchmark, method and seed that has results, or rows that stand alone."""
+        tables = (getattr(self, name)[JOB] for name in ("results", *STANDING_ALONE))
+        found = (x.drop_duplicates().itertuples(index=False, name=None) for x in tables)
+        return [*dict.fromkeys(job for each in found for job in each)]
 
     def scores_of(self, benchmark: str) -> Scores:
         tables = (self.rows(table, benchmark) for table in ("inputs", "samples", "losses"))

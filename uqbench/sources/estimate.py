@@ -19,15 +19,16 @@ UNITS = {"years": 365 * 86400, "days": 86400, "hours": 3600, "minutes": 60, "sec
 
 
 def training_estimate(
-    architecture: Architecture, count: int, recipes: list[Recipe], always: bool
+    architecture: Architecture, trainings: list[tuple[Recipe, int]], always: bool
 ) -> str | None:
-    """For `count` inputs: a sentence if there is much to train, or anything and `always` is set."""
-    if not recipes or not (cost := _cost_of_an_input(architecture)):
+    """From each recipe and its count of inputs: a sentence if that is much, or `always` is set."""
+    if not trainings or not (cost := _cost_of_an_input(architecture)):
         return None
     steps, seconds, memory = 0, 0.0, 0.0
-    for recipe in recipes:
+    for recipe, count in trainings:
         batch = min(recipe.batch_size, count)
-        own = min(recipe.epochs * (count // batch), recipe.max_steps or 2**200)
+        per_epoch = max(count // batch, recipe.least_steps_per_epoch)
+        own = min(recipe.epochs * per_epoch, recipe.max_steps or 2**200)
         steps += own
         seconds += own * (LEAST_STEP_SECONDS + STEP_IN_PASSES * batch * cost[0])
         memory = max(memory, batch * cost[1])

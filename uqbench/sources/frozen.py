@@ -4,11 +4,10 @@ import time
 from contextlib import nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.experiment.prepared import Prepared
@@ -16,14 +15,15 @@ from uqbench.experiment.schema import options_on
 from uqbench.inputs.rows.kind import Rows
 from uqbench.inputs.stored_split import StoredSplit
 from uqbench.inputs.subset import Subset
-from uqbench.interface.model import Backbone, Classifier, Model, Outputs
+from uqbench.interface.model import Classifier, Model
 from uqbench.sources import logistic
 from uqbench.sources.cross_fitting import ENOUGH_HELD_OUT, cross_fitted, pooled
 from uqbench.sources.reassembled import Reassembled
 from uqbench.sources.short_features import LEAST_SCALE, as_if_longer
 from uqbench.sources.source import Source
 from uqbench.sources.stored import WEIGHTS, StoredNetworks
-from uqbench.sources.trained import Trained
+from uqbench.sources.trained import Encoder, Trained
+from uqbench.sources.unstored import Unstored
 from uqbench.store.cache import Entry
 from uqbench.store.files import digest, file_digest
 from uqbench.store.tensors import load_state, save_state
@@ -41,16 +41,6 @@ SOLVED = (
     "ensemble's other members weigh the training inputs at random."
 )
 _SOLVER = file_digest(Path(logistic.__file__))
-
-
-class Encoder(Model):
-    def __init__(self, backbone: Backbone) -> None:
-        super().__init__()
-        self.backbone = backbone
-
-    def forward(self, inputs: Tensor) -> Outputs:
-        features = self.backbone(inputs)
-        return Outputs(features, features[:, :0])
 
 
 class Frozen(Trained):
@@ -106,8 +96,17 @@ class Frozen(Trained):
         return self._wholes[together]
 
     @cached_property
-    def _reassembled(self) -> Source:
+    def _reassembled(self) -> Reassembled:
         return Reassembled(self, self._weights)
+
+    def on_part(self, prepared: Prepared, configured: ConfiguredMethod) -> Source:
+        layered = "layers" in configured.needs(self.registry)
+        return Unstored(self._reassembled if layered else self, prepared)
+
+    def _on(self, part: Prepared) -> Self:
+        other = super()._on(part)
+        other._sides = [part.splits["train"]]
+        return other
 
     def key(self, configured: ConfiguredMethod, seed: int, member: int) -> str:
         if not self._solved(configured.trained):
@@ -123,7 +122,7 @@ class Frozen(Trained):
         self.split(subset)
         return self._seconds[subset.digest]
 
-    @cached_property
+    @property
     def _solves(self) -> bool:
         """A recipe that the user gave is one for gradient descent, and is followed."""
         spec, count = self.prepared.spec, sum(map(len, self._sides))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.experiment.prepared import Prepared
 from uqbench.sources.source import Network
 from uqbench.sources.stored import WEIGHTS, StoredNetworks
 from uqbench.store.cache import Entry
@@ -27,13 +28,24 @@ class Reassembled(StoredNetworks):
         head = self._heads.network(configured, seed, member, label)
 
         def build(folder: Path) -> dict[str, Any]:
-            backbone = load_state(self._backbone().folder / WEIGHTS)
-            weights = {f"backbone.{name}": value for name, value in backbone.items()}
-            weights |= head.model(configured.create(self.registry)).state_dict()
-            save_state(folder / WEIGHTS, weights)
+            own = head.model(configured.create(self.registry)).state_dict()
+            save_state(folder / WEIGHTS, self._with_backbone(own))
             title = f"{self.prepared.name}: {self.architecture.name} with its head"
             return {"title": title, "head": head.stored}
 
         key = self.key(configured, seed, member)
         entry = self.cache.obtain("networks", key, build, lambda info: info["head"] == head.stored)
         return replace(self._network(entry, configured), seconds=head.seconds, curves=head.curves)
+
+    @property
+    def identity_of_parts(self) -> object:
+        return self._heads.identity_of_parts
+
+    def weights_on(
+        self, part: Prepared, configured: ConfiguredMethod, seed: int, member: int
+    ) -> dict[str, Any]:
+        return self._with_backbone(self._heads.weights_on(part, configured, seed, member))
+
+    def _with_backbone(self, head: dict[str, Any]) -> dict[str, Any]:
+        backbone = load_state(self._backbone().folder / WEIGHTS)
+        return {f"backbone.{name}": value for name, value in backbone.items()} | head

@@ -136,13 +136,28 @@ class Source(ABC):
                 )
         return None
 
-    def estimate(self, untrained: list[ConfiguredMethod], always: bool) -> str | None:
+    def estimate(
+        self, untrained: list[ConfiguredMethod], on_parts: list[ConfiguredMethod], always: bool
+    ) -> str | None:
         """What a network for each of these will cost, if that is much or `always` is set."""
         return None
 
     def serving(self, configured: ConfiguredMethod) -> "Source":
         """The source to fit this method with, whose splits may be other than the benchmark's."""
         return self
+
+    def on_part(self, prepared: Prepared, configured: ConfiguredMethod) -> "Source":
+        """The source to fit this method with on parts of the splits, if it trains its networks."""
+        raise NotImplementedError
+
+    @property
+    def identity_of_parts(self) -> object:
+        """What decides the weights on a part, besides the part and the network's `key`."""
+        raise NotImplementedError
+
+    def untrained_features(self, subset: Subset, seed: int) -> torch.Tensor:
+        """The best that there are before any training, on the CPU."""
+        raise NotImplementedError
 
     def training(
         self, configured: ConfiguredMethod, seed: int, member: int, label: str

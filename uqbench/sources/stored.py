@@ -69,6 +69,27 @@ class StoredNetworks(Source):
         kind = self.prepared.kind
         return StoredSplit(subset.data.inputs, subset.rows, subset.labels, kind, device)
 
+    def part_of_a_split(self, subset: Subset, device: torch.device) -> StoredSplit:
+        """From the split that holds it, so that a frozen backbone encodes no input twice."""
+        for whole in self.prepared.splits.values():
+            if whole.data_digest == subset.data_digest:
+                places = np.full(len(whole.data.inputs), -1)
+                places[whole.rows] = np.arange(len(whole))
+                if (positions := places[subset.rows]).min(initial=0) >= 0:
+                    return self.split(whole, device).part(positions, subset.labels)
+        return self._split(subset, device)
+
+    def weights_on(
+        self, part: Prepared, configured: ConfiguredMethod, seed: int, member: int
+    ) -> dict[str, Any]:
+        """Those of a network that is trained now, on parts of the splits."""
+        raise NotImplementedError
+
+    def passing_order(self, subset: Subset, raw: bool) -> np.ndarray | None:
+        """In order of length, a batch has next to no padding. None if any order will do."""
+        lengths = self.prepared.kind.lengths(subset.data.inputs) if raw else None
+        return None if lengths is None else np.argsort(lengths[subset.rows], kind="stable")
+
     def describe(self) -> dict[str, Any]:
         preprocessing = self.prepared.kind.model_dump(mode="json")
         return {"backbone": self.architecture.name, "preprocessing": preprocessing}
@@ -107,9 +128,7 @@ class StoredNetworks(Source):
     ) -> tuple[Outputs, float]:
         """The model takes the `raw` inputs, or else a frozen backbone's features."""
         title = f"{self.prepared.name}: a pass over {len(subset)} inputs of {subset.name}"
-        # In order of length, a batch has next to no padding.
-        lengths = self.prepared.kind.lengths(subset.data.inputs) if raw else None
-        order = None if lengths is None else np.argsort(lengths[subset.rows], kind="stable")
+        order = self.passing_order(subset, raw)
 
         def build(folder: Path) -> dict[str, Any]:
             model, split = load(subset if order is None else subset.where(order))

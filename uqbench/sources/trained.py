@@ -1,25 +1,31 @@
 """Networks that uqbench trains."""
 
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import torch
 
 from uqbench.experiment.choosing import choose_recipe
 from uqbench.experiment.configured import PLAIN, ConfiguredMethod
 from uqbench.experiment.prepared import Prepared
 from uqbench.inputs.subset import Subset
 from uqbench.interface.method import Method
-from uqbench.interface.model import Classifier, Model
+from uqbench.interface.model import Backbone, Classifier, Model, Outputs
 from uqbench.plugins.reach import training_code
 from uqbench.sources.estimate import training_estimate
-from uqbench.sources.source import Network
+from uqbench.sources.source import Network, Source
 from uqbench.sources.stored import WEIGHTS, StoredNetworks
+from uqbench.sources.unstored import Unstored
 from uqbench.store.cache import CHECKPOINT, Entry
 from uqbench.store.files import digest
 from uqbench.store.tensors import load_state, save_state
 from uqbench.store.variants import current_key
+from uqbench.training.inference import forward
 from uqbench.training.loop import History, Trainer
 from uqbench.training.randomness import derive_seed, seed_everything
+from uqbench.training.recipe import Recipe
 
 FINE_TUNED = (
     "The whole pretrained backbone is fine-tuned. So DUQ's gradient penalty is taken with respect "
@@ -29,6 +35,16 @@ FINE_TUNED = (
 FIXED_WORDS = (
     "Tokens have no gradient, so the words' embeddings stay as they are, and count as the input."
 )
+
+
+class Encoder(Model):
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, inputs: torch.Tensor) -> Outputs:
+        features = self.backbone(inputs)
+        return Outputs(features, features[:, :0])
 
 
 class Trained(StoredNetworks):
@@ -83,15 +99,20 @@ class Trained(StoredNetworks):
         name = own if "training" in method.needs else "classifier"
         return f"{name}{f' {member + 1}' if member else ''}, seed {seed}"
 
-    def estimate(self, untrained: list[ConfiguredMethod], always: bool) -> str | None:
-        recipes = [each.trained.full_recipe(self.recipe) for each in untrained]
-        count = len(self.prepared.splits["train"])
-        return training_estimate(self.architecture, count, recipes, always)
+    def estimate(
+        self, untrained: list[ConfiguredMethod], on_parts: list[ConfiguredMethod], always: bool
+    ) -> str | None:
+        """The parts are taken to be small, and the passes over the rest are not counted."""
+        count, part = len(self.prepared.splits["train"]), self._recipe_on(1)
+        trainings = [(each.trained.full_recipe(self.recipe), count) for each in untrained]
+        trainings += [(each.trained.full_recipe(part), part.batch_size) for each in on_parts]
+        return training_estimate(self.architecture, trainings, always)
 
     def describe(self) -> dict[str, Any]:
         notes = [FINE_TUNED] if self.prepared.network.pretrained else []
         notes += [FIXED_WORDS] * bool(self.architecture.tokeniser)
-        return super().describe() | {"recipe": self.recipe.recorded(), "notes": notes}
+        recipe = self.recipe if self.prepared.fits_on_all_labels else self._recipe_on(1)
+        return super().describe() | {"recipe": recipe.recorded(), "notes": notes}
 
     def trainer(self, configured: ConfiguredMethod, seed: int, member: int) -> Trainer:
         method, splits = configured.for_training(self.registry), self.prepared.splits
@@ -102,6 +123,49 @@ class Trained(StoredNetworks):
             derive_seed(seed, member),
             self.split(splits["auxiliary"]) if "auxiliary" in method.needs else None,
         )
+
+    def on_part(self, prepared: Prepared, configured: ConfiguredMethod) -> Source:
+        return Unstored(self, prepared)
+
+    @property
+    def identity_of_parts(self) -> object:
+        return self.prepared.spec.model_dump(include={"epochs", "recipe"})
+
+    def weights_on(
+        self, part: Prepared, configured: ConfiguredMethod, seed: int, member: int
+    ) -> dict[str, Any]:
+        train = part.splits["train"]
+        title = f"{part.name}: training {configured.name} on {len(train):,} labels, seed {seed}"
+        model, _ = self._on(part)._train(configured, seed, member, None, title)
+        return dict(model.state_dict())
+
+    def untrained_features(self, subset: Subset, seed: int) -> torch.Tensor:
+        """Rows are better as they are than what random weights make of them."""
+        if not len(subset):
+            return torch.empty(0, 0)
+        split = self.part_of_a_split(subset, self.device)
+        plain = len(self.shape) == 1 and not self.architecture.tokeniser
+        if plain or self.architecture.frozen_width:
+            return split.take(torch.arange(len(split)))[0].cpu()
+        seed_everything(derive_seed(seed, 0, "weights"), self.device)
+        backbone = self.architecture.backbone(self.prepared.network.pretrained)
+        return forward(Encoder(backbone).to(self.device), split).features
+
+    def _recipe_on(self, count: int) -> Recipe:
+        """For a part of the training split with so many inputs."""
+        where = f"The benchmark {self.prepared.name!r}"
+        return choose_recipe(self.prepared.spec, count, where, part=True)
+
+    def _on(self, part: Prepared) -> Self:
+        """This source, for training on that part."""
+        other, train = copy(self), part.splits["train"]
+        splits = {name: x for name, x in part.splits.items() if name != "validation"}
+        other.prepared = replace(part, splits=splits)
+        other.architecture = self.architecture.model_copy(update={"classes": len(part.classes)})
+        other.recipe = self._recipe_on(len(train))
+        own = self.part_of_a_split(train, self.device)
+        other._splits = self._splits | {(train.digest, self.device): own}
+        return other
 
     @property
     def _watched(self) -> Subset | None:

@@ -65,6 +65,14 @@ class Sampling:
         return _quantile(self.units - 1, 1 - alpha / 2)
 
 
+def group_numbers(groups: pd.Series) -> np.ndarray:
+    """An input without a group is a group of its own."""
+    numbers = pd.factorize(groups)[0]
+    alone = (groups.isna() | (groups == "")).to_numpy(bool)
+    numbers[alone] = len(groups) + np.arange(alone.sum())
+    return pd.factorize(numbers)[0]
+
+
 def widening(groups: pd.Series) -> float:
     """How many times a standard error grows if each group counts once. An empty name is none."""
     sizes = groups[groups != ""].value_counts().to_numpy(float)

@@ -24,7 +24,7 @@ MANIFEST = "entry.json"
 CHECKPOINT = "checkpoint.safetensors"
 PIXELS, ROWS = ".pixels", ".rows"
 """The suffixes of files that are too large to hash on every use, and go by their `stamp`."""
-KINDS = ("networks", "outputs", "trials", "fits", "scores")
+KINDS = ("networks", "outputs", "trials", "fits", "scores", "rounds")
 _LEFTOVER = re.compile(
     rf"{MANIFEST}|new|.*{PARTIAL_SUFFIX}|[0-9a-f]{{64}}\{PIXELS}"
     rf"|(hashes|sketches|features|logits)\{ROWS}"

@@ -16,14 +16,15 @@ class Batches:
         self.size = min(recipe.batch_size, len(split))
         whole, rest = divmod(len(split), self.size)
         # BatchNorm cannot train on a single input, so a last batch of one is always dropped.
-        self.per_epoch = whole + (rest > 1 and not recipe.drop_last)
-        self._epoch = -1
+        self._per_pass = whole + (rest > 1 and not recipe.drop_last)
+        self.per_epoch = max(self._per_pass, recipe.least_steps_per_epoch)
+        self._pass = -1
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
-        epoch, position = divmod(step, self.per_epoch)
-        if epoch != self._epoch:
-            generator = torch.Generator().manual_seed(derive_seed(self.seed, epoch))
+        passes, position = divmod(step, self._per_pass)
+        if passes != self._pass:
+            generator = torch.Generator().manual_seed(derive_seed(self.seed, passes))
             self._order = self.split.placed(torch.randperm(len(self.split), generator=generator))
-            self._epoch = epoch
+            self._pass = passes
         rows = slice(position * self.size, (position + 1) * self.size)
         return self.split.batch(rows, self._order, self.recipe)

@@ -14,6 +14,9 @@ class Recipe(Settings):
     epochs: PositiveInt = 30
     """The number of passes over the training data. A run takes enough for about 1,200 steps, from 3
     to 100, or 5 with `fine_tune`."""
+    epoch_size: NonNegativeInt = 0
+    """The fewest inputs that an epoch draws, from a smaller training set again and again. With
+    `active` a round takes 2,560, so that a few labels get as many steps as many do."""
     batch_size: int = Field(default=128, ge=2)
     """The number of inputs in a step. A run takes 128, or 64 under 10,000 training inputs, or 32
     with `fine_tune`."""
@@ -52,8 +55,12 @@ class Recipe(Settings):
 
     def recorded(self) -> dict[str, Any]:
         """For a run's record. Keys that format 1 lacked count only if set, so that runs merge."""
-        later = {"smallest_crop", "precision"}
+        later = {"smallest_crop", "precision", "epoch_size"}
         return self.model_dump(exclude=later - self.model_dump(exclude_defaults=True).keys())
+
+    @property
+    def least_steps_per_epoch(self) -> int:
+        return self.epoch_size // self.batch_size
 
     def rate(self, step: int, steps_per_epoch: int) -> float:
         """The learning rate at a step. "one-cycle" rises in a line and falls along a cosine."""

@@ -1,0 +1,138 @@
+"""A method that is fitted on the few inputs that have labels, and chooses more to label."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqbench.experiment.configured import ConfiguredMethod
+from uqbench.inputs.subset import Subset
+from uqbench.interface.method import Pool, Prediction
+from uqbench.jobs.fitted import Fitted
+from uqbench.jobs.tuning import tune
+from uqbench.messages.errors import Unmet
+from uqbench.sources.source import Source
+from uqbench.training.devices import scoring_device
+from uqbench.training.inference import InvalidPrediction, evaluating
+from uqbench.training.randomness import derive_seed, seed_everything
+
+
+class Refitted:
+    """The method knows only the classes that have a label. With under two, nothing is fitted."""
+
+    def __init__(
+        self, source: Source, configured: ConfiguredMethod, seed: int, labelled: Subset
+    ) -> None:
+        """`labelled` is a part of the source's training split, and may be empty."""
+        self.seed, self.classes = seed, source.prepared.classes
+        self.known = np.unique(labelled.labels)
+        self._whole, self._method = source, configured.create(source.registry)
+        self._labelled = self._in_known_classes(labelled)
+        splits = source.prepared.splits | {"train": self._labelled}
+        splits.pop("test", None)
+        self.validation_labels = 0
+        """How many labels of the validation split it was given besides."""
+        if (validation := splits.pop("validation", None)) and _validates(source, configured):
+            self.validation_labels = len(validation)
+            if len(usable := self._in_known_classes(validation)):
+                splits["validation"] = usable
+        own = "training" in configured.needs(source.registry)
+        self.has_own_network = own or configured.networks(source.registry) > 1
+        """Whether it predicts with anything but the one classifier that methods share."""
+        self.fitted: Fitted | None = None
+        if len(self.known) > 1:
+            names = [self.classes[at] for at in self.known]
+            part = replace(source.prepared, classes=names, splits=splits)
+            on_part = source.on_part(part, configured)
+            if "validation" not in splits and any(each.grid for each in configured.parts):
+                raise Unmet("No input of the validation split is of a class that has a label.")
+            self.fitted = Fitted(on_part, tune(on_part, configured, seed).configured, seed)
+            self._method = self.fitted.method
+        self._predictions: dict[str, Prediction] = {}
+
+    @property
+    def can_choose(self) -> bool:
+        return self.fitted is not None or self._method.chooses_without_labels
+
+    def departures(self) -> list[str]:
+        return self.fitted.departures() if self.fitted else []
+
+    def predict(self, subset: Subset) -> Prediction:
+        """Over the `known` classes."""
+        if self.fitted is None:
+            raise Unmet("It predicts only once two classes have labels.")
+        if (hidden := _hidden(subset)).digest not in self._predictions:
+            self._predictions[hidden.digest] = self.fitted.predict(hidden)[0]
+        return self._predictions[hidden.digest]
+
+    def judged(self, test: Subset) -> tuple[np.ndarray, np.ndarray]:
+        """For each input, whether it is classified rightly, and its negative log-likelihood.
+
+        After n labels, a class without one has the probability 1 / (n + classes), by Laplace's rule
+        of succession. The others share the rest.
+        """
+        logs = np.zeros((len(test), 1))
+        if self.fitted:
+            logs = self.predict(test).log_probabilities.numpy()
+        each = 1 / (len(self._labelled) + len(self.classes))
+        rest = math.log1p(-each * (len(self.classes) - len(self.known)))
+        place = np.searchsorted(self.known, test.labels).clip(max=len(self.known) - 1)
+        own = logs[np.arange(len(test)), place] + rest
+        losses = -np.where(self.known[place] == test.labels, own, math.log(each))
+        return self.known[logs.argmax(axis=1)] == test.labels, losses
+
+    def choose(self, candidates: Subset, count: int) -> np.ndarray:
+        """Positions in `candidates`, the most wanted first. At random unless it `can_choose`."""
+        # Files often come class by class, so their order would give the labels away.
+        draw = derive_seed(self.seed, "pool", len(self._labelled))
+        order = np.random.RandomState(draw).permutation(len(candidates))
+        if not (count and self.can_choose):
+            return order[:count]
+        shuffled = _hidden(candidates.where(order))
+        pool = Pool(
+            len(shuffled),
+            lambda: self.predict(shuffled),
+            lambda: self._features(shuffled),
+            lambda: self._features(self._labelled),
+        )
+        with evaluating(*vars(self._method).get("models", [])):
+            seed_everything(derive_seed(draw, "choice"), scoring_device(self._whole.device))
+            chosen = self._method.choose_batch(pool, count)
+        return order[_checked(chosen, count, len(pool))]
+
+    def _features(self, subset: Subset) -> Tensor:
+        if self.fitted:
+            return self.fitted.features(subset)
+        return self._whole.untrained_features(subset, self.seed)
+
+    def _in_known_classes(self, subset: Subset) -> Subset:
+        kept = subset.where(np.isin(subset.labels, self.known))
+        return replace(kept, labels=np.searchsorted(self.known, kept.labels))
+
+
+def _validates(source: Source, configured: ConfiguredMethod) -> bool:
+    optional = source.registry.method(configured.method).optional_splits
+    wanted = "validation" in {*configured.needs(source.registry), *optional}
+    return wanted or any(part.grid for part in configured.parts)
+
+
+def _hidden(subset: Subset) -> Subset:
+    return replace(subset, labels=np.full(len(subset), -1))
+
+
+def _checked(chosen: object, count: int, candidates: int) -> np.ndarray:
+    positions = np.asarray(chosen.cpu() if isinstance(chosen, torch.Tensor) else chosen)
+    if positions.shape != (count,) or positions.dtype.kind not in "iu":
+        raise InvalidPrediction(
+            f"`choose_batch` must return {count} whole numbers, which are positions in the pool. "
+            f"It returned {positions.dtype} of the shape {positions.shape}."
+        )
+    if positions.min() < 0 or positions.max() >= candidates:
+        raise InvalidPrediction(
+            f"`choose_batch` returned a position outside the pool of {candidates:,} inputs."
+        )
+    if len(np.unique(positions)) < count:
+        raise InvalidPrediction("`choose_batch` returned an input twice.")
+    return positions

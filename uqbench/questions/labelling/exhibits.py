@@ -1,0 +1,181 @@
+"""The tables, the sentences and the figure of learning curves."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from uqbench.drawing.cells import Cell, Column, Row, Table, estimate_cell
+from uqbench.drawing.sheet import PanelSize, Sheet, in_groups, line
+from uqbench.drawing.text import counted, listed, signed
+from uqbench.questions.labelling.curves import BASELINE, CHOSEN, Curves, Estimate, Points
+
+if TYPE_CHECKING:
+    from uqbench.report.view import View
+
+MOST_COLUMNS = 10
+OWN_NETWORK = "own network"
+
+
+def curves_of(view: View) -> Curves | None:
+    if not view.record.active or not len(view.run.rows("active", view.name)):
+        return None
+    return Curves(view.record, lambda table: view.run.rows(table, view.name), view.unranked)
+
+
+def span(curves: Curves) -> str:
+    """What the methods are ranked by."""
+    first, last = curves.counts[1], curves.counts[-1]
+    if first == last:
+        return f"accuracy at {last:,} labels"
+    return f"mean accuracy from {first:,} to {last:,} labels"
+
+
+def gains_table(view: View, curves: Curves) -> Table:
+    last = f"At {curves.counts[-1]:,} labels"
+    columns: dict[Column, dict[str, Cell]] = {}
+    for key, group, points in (("mean", "Mean over the rounds", CHOSEN), ("last", last, -1)):
+        columns[Column(f"{key} accuracy", "Accuracy ↑", group)] = _accuracies(curves, points)
+        gains = {label: _gain_cell(curves.gain(label, points)) for label in curves.rows}
+        columns[Column(f"{key} gain", "Gain ↑", group)] = gains
+    needed = {label: _labels_cell(curves.labels_needed(label), curves) for label in curves.rows}
+    columns[Column("labels needed", "Labels needed ↓")] = needed
+    caption = (
+        f"Gain: the accuracy less that of {BASELINE}, paired by seed and test input. Labels "
+        f"needed: how many it takes to reach, and keep, the accuracy that {BASELINE} has with "
+        f"{curves.counts[-1]:,}. Each figure has its own 95% interval, {_covered(curves)}. Bold: "
+        "could be the best."
+    )
+    if own := {x: other for x in curves.rows if (other := curves.by_chance(x))}:
+        cells = {x: _gain_cell(curves.gain(x, CHOSEN, other)) for x, other in own.items()}
+        columns[Column("own gain", "Own gain ↑")] = cells
+        caption += " Own gain: the mean gain over random labels for the method's own network."
+    used = {x: int(own["validation_labels"].max()) for x, own in curves.rows.items()}
+    if any(used.values()):
+        cells = {label: Cell(f"{count:,}", count) for label, count in used.items()}
+        columns[Column("validation labels", "Validation labels")] = cells
+    if view.methods:
+        caption += " The other questions are answered with all training labels."
+    return _table(view, curves, "labelling", "Which inputs to label", caption, columns)
+
+
+def learning_table(view: View, curves: Curves) -> Table:
+    shown = np.linspace(0, len(curves.counts) - 1, MOST_COLUMNS).round().astype(int).tolist()
+    columns = {
+        Column(f"accuracy at {curves.counts[at]}", f"{curves.counts[at]:,}"): _accuracies(
+            curves, at
+        )
+        for at in dict.fromkeys(shown)
+    }
+    caption = (
+        "The best method with few labels is often not the best with many. Bold: could be the best "
+        "with that many. `active.csv` has every seed and round."
+    )
+    return _table(view, curves, "learning", "Accuracy by the number of labels", caption, columns)
+
+
+def findings(view: View, curves: Curves) -> list[str]:
+    if not (best := curves.best(CHOSEN)):
+        return []
+    leader, *ties = best
+    figure = f"the highest {span(curves)}, {curves.accuracy(leader, CHOSEN).mean:.3f}"
+    scope = "With one seed, labels" if len(curves.seeds[leader]) == 1 else "Labels"
+    rest = f", but {listed(ties)} could be the best too" if ties else ""
+    sentences = [f"{scope} chosen by {leader} give {figure}{rest}."]
+    if gain := curves.gain(leader, CHOSEN):
+        clear = "" if gain.low > 0 else ", which is no clear gain"
+        bounds = f"{signed(gain.low)} to {signed(gain.high)}"
+        sentences.append(f"That is {signed(gain.mean)} ({bounds}) against {BASELINE}{clear}.")
+    gains = {label: curves.gain(label, CHOSEN) for label in curves.ranked}
+    if worse := [label for label, each in gains.items() if each and each.high < 0]:
+        sentences.append(f"Clearly behind {BASELINE}: {listed(worse, 8)}.")
+    own = [x for x, rows in curves.rows.items() if rows["own_network"].any()]
+    if mixed := [x for x in own if not (curves.by_chance(x) or x.lower().startswith(BASELINE))]:
+        sentences.append(
+            f"The gain of {listed(mixed, 8)} is partly that of another network. A pairing such as "
+            f"{BASELINE}@duq tells the two apart."
+        )
+    used = {x: int(rows["validation_labels"].max()) for x, rows in curves.rows.items()}
+    users = [label for label, count in used.items() if count]
+    extra = counted(max(used.values()), "validation label")
+    sentences.append(
+        f"{listed(users, 8)} used {extra} besides, which the curves do not count."
+        if users
+        else "No method used any validation labels besides."
+    )
+    return sentences
+
+
+def learning_figure(view: View) -> Sheet | None:
+    if not (curves := curves_of(view)):
+        return None
+    others = [label for label in curves.rows if label != BASELINE]
+    baseline = [BASELINE] * (BASELINE in curves.rows)
+    groups = [[*baseline, *x] for x in (in_groups(others, 4) if others else [[]])]
+    points = range(len(curves.counts))
+    panels = {"Test accuracy": {x: [curves.accuracy(x, at) for at in points] for x in curves.rows}}
+    gains = {x: [each for at in points if (each := curves.gain(x, at))] for x in curves.rows}
+    if any(gains.values()):
+        panels[f"Gain over {BASELINE}"] = gains
+    size = PanelSize(4.2, 3, left=0.66, legend_rows=-(-len(groups[0]) // 2), columns=len(panels))
+    sheet = Sheet(len(groups) * len(panels), size)
+    for group, (title, estimates) in ((x, panel) for x in groups for panel in panels.items()):
+        axes, entries = sheet.panel(title, "Labels"), []
+        for label in group:
+            style = view.styles[label]
+            if estimates[label] or label == BASELINE:
+                mean, low, high = np.array(estimates[label] or [(0, 0, 0)] * len(points)).T
+                axes.fill_between(curves.counts, low, high, color=style.colour, alpha=0.13, lw=0)
+                marker = style.marker if len(points) <= 20 else None
+                entries.append((line(axes, curves.counts, mean, style, marker=marker, ms=3), label))
+        # The same scale in every row. It goes by the means, as few seeds give very wide bands.
+        means = [x.mean for each in estimates.values() for x in each] + [0] * (estimates is gains)
+        room = max(0.01, 0.12 * (max(means) - min(means)))
+        axes.set_ylim(min(means) - room, min(1.005, max(means) + room))
+        axes.set_xlim(curves.counts[0], curves.counts[-1])
+        sheet.legend(axes, entries)
+    return sheet
+
+
+def _covered(curves: Curves) -> str:
+    single = [len(seeds) == 1 for seeds in curves.seeds.values()]
+    if all(single):
+        return "which with one seed covers the test set only"
+    return "which covers seeds and the test set" + ", or with one seed that alone" * any(single)
+
+
+def _table(
+    view: View, curves: Curves, kind: str, title: str, caption: str, columns: dict[Column, dict]
+) -> Table:
+    rows = []
+    for label in view.record.methods:
+        if label in curves.rows:
+            tags = [OWN_NETWORK] * bool(curves.rows[label]["own_network"].any())
+            tags += view.tags(label, curves.seeds)
+        else:
+            tags = ["failed" if label in view.unranked else "skipped"]
+        rows.append(Row(label, [cells.get(label, Cell()) for cells in columns.values()], tags))
+    return Table(kind, title, caption, [*columns], rows, prominent=kind == "labelling")
+
+
+def _accuracies(curves: Curves, points: Points) -> dict[str, Cell]:
+    best = curves.best(points) if curves.ranked[1:] else []
+    return {x: estimate_cell(*curves.accuracy(x, points), x in best) for x in curves.rows}
+
+
+def _gain_cell(gain: Estimate | None) -> Cell:
+    if gain is None:
+        return Cell()
+    bounds = f"{signed(gain.low)} to {signed(gain.high)}"
+    return Cell(signed(gain.mean), gain.mean, (gain.low, gain.high), bounds)
+
+
+def _labels_cell(needed: Estimate | None, curves: Curves) -> Cell:
+    if needed is None:
+        return Cell()
+    over = f"over {curves.counts[-1]:,}"
+    mean, low, high = (over if math.isinf(each) else f"{each:,.0f}" for each in needed)
+    bounds = over if math.isinf(needed.low) else f"{low} to {high}"
+    return Cell(mean, needed.mean, (needed.low, needed.high), bounds)
