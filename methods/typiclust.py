@@ -10,7 +10,10 @@ from torch import Tensor
 
 from uqbench import Pool, Selector
 
-MOST_COMPARED = 4096  # inputs of one cluster, so that time grows linearly with the pool
+# With these limits, time grows linearly with the pool.
+MOST_COMPARED = 4096  # inputs of one cluster
+MOST_SEEDED = 15_000  # inputs that k-means++ draws its seeds from
+MOST_STEPS = 30  # of k-means
 
 
 class TypiClust(Selector):
@@ -41,7 +44,7 @@ class TypiClust(Selector):
         labels = np.bincount(clusters[len(pool) :], minlength=len(sizes))
         queue = [
             (sizes[at] < self.least_size, labels[at], -sizes[at], at)
-            for at in np.flatnonzero(sizes > labels)
+            for at in np.flatnonzero(sizes > labels).tolist()
         ]
         heapq.heapify(queue)
         ranked: dict[int, list[int]] = {}
@@ -72,11 +75,12 @@ class TypiClust(Selector):
 
 
 def clustered(features: np.ndarray, count: int) -> np.ndarray:
-    """Each input's cluster. Like the authors, it takes mini-batches for more than 50."""
-    from sklearn.cluster import KMeans, MiniBatchKMeans  # which takes a second
+    """Each input's cluster."""
+    from sklearn.cluster import KMeans, kmeans_plusplus  # which takes a second
     from sklearn.exceptions import ConvergenceWarning
 
-    kind = KMeans(count, n_init=1) if count <= 50 else MiniBatchKMeans(count, batch_size=5000)
+    # Given float32, scikit-learn would convert it again for each seed.
+    seeds, _ = kmeans_plusplus(features[: max(MOST_SEEDED, count)].astype(np.float64), count)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # of fewer distinct inputs than that
-        return kind.fit_predict(features)
+        return KMeans(count, init=seeds, n_init=1, max_iter=MOST_STEPS).fit_predict(features)

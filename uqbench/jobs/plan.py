@@ -181,7 +181,7 @@ class Plan:
                 by_label[label] = labels.resolve(label)
         for reference in spec.references:
             check_figures(reference)
-        named = {label for table in [*tables, spec.fewer_seeds] for label in table}
+        named = {*spec.fewer_seeds, *(label for table in tables for label in table)}
         named |= {label for each in spec.references for _, _, label, _ in each.figures()}
         for label in named - set(by_label):
             # Unused, but a misspelling would silently cost a method its options or its reference.

@@ -126,7 +126,7 @@ def learning_figure(view: View) -> Sheet | None:
         for label in group:
             style = view.styles[label]
             if estimates[label] or label == BASELINE:
-                mean, low, high = np.array(estimates[label] or [(0, 0, 0)] * len(points)).T
+                mean, low, high = np.array(estimates[label] or [Estimate(0, 0, 0)] * len(points)).T
                 axes.fill_between(curves.counts, low, high, color=style.colour, alpha=0.13, lw=0)
                 marker = style.marker if len(points) <= 20 else None
                 entries.append((line(axes, curves.counts, mean, style, marker=marker, ms=3), label))
