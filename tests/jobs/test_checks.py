@@ -1,6 +1,7 @@
 import pytest
 
 from uqbench.jobs.checks import CHECKS, Checker
+from uqbench.jobs.choice_checks import CHOICE_CHECKS
 from uqbench.plugins.registry import load_registry
 
 SLOW = {
@@ -135,7 +136,8 @@ def folder(tmp_path_factory):
 )
 def test_every_registered_method_passes(folder, label):
     results = {result.check: result.failure for result in Checker(folder).check(label)}
-    assert results == dict.fromkeys(CHECKS)
+    selects = load_registry().method(label.partition("@")[0]).selects_only
+    assert results == dict.fromkeys(CHOICE_CHECKS if selects else CHECKS)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -11,12 +11,13 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from uqbench.cli import authoring, caching, detectors, listing, reports, running
+from uqbench.cli import authoring, caching, detectors, listing, reports, running, selecting
 from uqbench.messages.errors import BadInput
 
 _DECLARED: dict[str, Any] = {
     "run": (running.run, running.flags),
     "report": (reports.report, reports.table_flags),
+    "select": (selecting.select, selecting.flags),
 }
 """Commands whose flags take a second to import, so that only they wait for them."""
 
@@ -67,6 +68,7 @@ _register("new", authoring.new)
 _register("check", authoring.check)
 _register("export", detectors.export)
 _register("predict", detectors.predict)
+_register("select", selecting.select, flags=Signature())
 _register("inputs", reports.inputs)
 _register("import", reports.import_scores)
 _register("cache", caching.cache)

@@ -46,7 +46,7 @@ def check(
     ],
 ) -> None:
     """Test a method for common mistakes, by training it briefly on small digit images."""
-    from uqbench.jobs.checks import CHECKS, Checker
+    from uqbench.jobs.checks import Checker
 
     is_file = target.lower().endswith(".py") or len(Path(target).parts) > 1
     file = Path(target).expanduser().resolve() if is_file else None
@@ -63,7 +63,7 @@ def check(
         for label in labels:
             results = checker.check(label)
             print(label, flush=True)
-            left = len(CHECKS)
+            left = len(checker.checks_of(label))
             for result in results:
                 print(f"  {'FAILED' if result.failure else 'ok':6}  {result.check}", flush=True)
                 if result.failure:

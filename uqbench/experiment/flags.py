@@ -1,13 +1,14 @@
-"""The flags of `uqbench run`: a benchmark's keys, and those here. `uqbench.run` takes the same."""
+"""The flags of `uqbench run` and `uqbench select`: a benchmark's keys, and those here."""
 
 import glob
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from uqbench.experiment.schema import Benchmark, Seeds
+from uqbench.messages.errors import BadInput
 from uqbench.messages.flags import Flag, flags_of, given_keys, spelt
 from uqbench.messages.validation import Names, Settings
 from uqbench.networks.hub.files import HUB
@@ -58,6 +59,47 @@ class RunFlags(Settings):
 
 _KEYS = sorted(Benchmark.model_fields.items(), key=lambda x: x[0] not in Benchmark.__annotations__)
 FLAGS = flags_of(dict(_KEYS) | RunFlags.model_fields)
+
+
+class SelectFlags(Settings):
+    train: Annotated[str | None, _WHAT] = None
+    """The inputs that have labels, in any form that `uqbench run` reads. Rows of a table that have
+    none yet are left out, so one table can be the pool too."""
+    pool: Annotated[Names, _WHAT, Field(min_length=1)]
+    """The inputs to choose from: a folder, a table, an npz file, an image or a data set's name."""
+    count: Annotated[PositiveInt, _WHAT]
+    """How many inputs to choose."""
+    method: Annotated[str | None, _WHAT] = None
+    """The method that chooses. The default is margin, or without labels typiclust."""
+    out: Annotated[str | None, _WHAT] = None
+    """The CSV to write. The default is standard output."""
+    overwrite: Annotated[bool, _WHAT] = False
+    """Replace what is in the way, even a file that you wrote or changed, or another pool's."""
+    seed: Annotated[NonNegativeInt, _WHAT] = 0
+    """The seed of the training and of any random choice."""
+    plugin: Annotated[Names, _WHAT] = Field(default_factory=list)
+    """A Python file with a method, a data set or a network of your own."""
+    device: Annotated[str | None, _WHAT] = None
+    """The device to compute on: cpu, cuda, cuda:N or mps. The default is cuda if there is one."""
+
+
+_FOR_SELECTING = (
+    "label", "text", "ignore", "classes", "independent", "root", "built_in", "skip_bad", "backbone",
+    "fine_tune", "prefix", "size", "resize", "crop_fraction", "interpolation", "value_range",
+    "mean", "deviation", "epochs",
+)  # fmt: skip
+SELECT_FLAGS = flags_of(SelectFlags.model_fields) | {name: FLAGS[name] for name in _FOR_SELECTING}
+
+
+def parse_select_flags(values: dict[str, Any]) -> tuple[dict[str, Any], SelectFlags]:
+    """As `parse_flags`."""
+    given = given_keys(SELECT_FLAGS, values)
+    for key in (key for key in ("pool", "count") if key not in given):
+        raise BadInput(
+            f"{spelt(key)} is missing, as in `uqbench select --pool photos --count 100`."
+        )
+    own = {key: given.pop(key) for key in SelectFlags.model_fields if key in given}
+    return given, SelectFlags.parse(own, "The flags")
 
 
 def parse_flags(values: dict[str, Any]) -> tuple[dict[str, Any], RunFlags]:

@@ -66,6 +66,29 @@ def with_defaults(spec: Benchmark, suggested: dict[str, Any]) -> Benchmark:
     return filled.with_built_in_data(defaults.keys() - given.keys())
 
 
+def chosen_kind(spec: Benchmark, network: NetworkChoice, inside: Reader) -> InputKind:
+    """That of the ID data, before anything is learnt from it."""
+    own = inside.kind
+    for kind, key in ((each, x) for each in KINDS for x in each.keys):
+        # A classifier that comes with its outputs may have been given a column of texts.
+        fits = key in own.keys or (key == "text" and not own.default_backbone)
+        if not fits and getattr(spec, key):
+            raise BadInput(
+                f"`{key}` is for {kind.noun}, but {spec.train} holds {own.noun}. "
+                f"Leave out {spelt(key)}."
+            )
+    return own.chosen(spec, network, inside)
+
+
+def read_like(inside: Reader, is_file: bool) -> dict[str, Any]:
+    """The fields of `Reading` by which to find inputs like these in other data."""
+    logits = inside.is_users_own and not inside.kind.default_backbone
+    how: dict[str, Any] = {"columns": inside.columns, "width": inside.width, "logits": logits}
+    if inside.is_users_own and inside.kind is Texts:
+        how["text"] = inside.text_column
+    return how | {"expected": inside.kind if is_file else None}
+
+
 class Preparation:
     """A benchmark's sets on their way in. Each question gets it, to load what it needs."""
 
@@ -107,7 +130,7 @@ class Preparation:
                 "again. Give the data itself, with the network's architecture in `backbone`."
             )
         spec = with_its_classes(spec, network, readers)
-        kind = self._kind(network)
+        kind = chosen_kind(self.spec, network, inside)
         for reader in own:
             reader.require_like(inside)
         warnings = self._origins.warnings + kind.warnings(spec, network, readers)
@@ -173,26 +196,9 @@ class Preparation:
         return None
 
     def _open(self, key: str, name: str, labelled: bool, group: str | None = None) -> None:
-        inside = self.inside
-        logits = inside.is_users_own and not inside.kind.default_backbone
-        how = {"columns": inside.columns, "width": inside.width, "logits": logits, "group": group}
-        if inside.is_users_own and inside.kind is Texts:
-            how["text"] = inside.text_column
-        how["expected"] = inside.kind if self._origins.is_file(name) else None
+        how = read_like(self.inside, self._origins.is_file(name)) | {"group": group}
         if (key, name) not in self._opened:
             self._opened[key, name] = self._origins.open(key, name, labelled=labelled, **how)
-
-    def _kind(self, network: NetworkChoice) -> InputKind:
-        own = self.inside.kind
-        for kind, key in ((each, x) for each in KINDS for x in each.keys):
-            # A classifier that comes with its outputs may have been given a column of texts.
-            fits = key in own.keys or (key == "text" and not own.default_backbone)
-            if not fits and getattr(self.spec, key):
-                raise BadInput(
-                    f"`{key}` is for {kind.noun}, but {self.spec.train} holds {own.noun}. "
-                    f"Leave out {spelt(key)}."
-                )
-        return own.chosen(self.spec, network, self.inside)
 
     def _load(self, key: str, name: str, role: str) -> tuple[str, Data]:
         """With what a report calls it."""

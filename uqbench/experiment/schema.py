@@ -257,9 +257,9 @@ def default_methods(own_data: bool, noun: str = "") -> list[str]:
     return _defaults().get(noun) or _defaults()["own data" if own_data else "built-in data"]
 
 
-def methods_for(series: str) -> list[str]:
-    """Those that a question's series adds to a suite that names none."""
-    return _defaults().get(series, [])
+def methods_for(purpose: str) -> list[str]:
+    """The default ones of a question's series, or of a command."""
+    return _defaults().get(purpose, [])
 
 
 def options_on(inputs: str) -> dict[str, dict[str, Any]]:

@@ -179,7 +179,7 @@ class FileReader(Reader):
         spellings = Counter(name.casefold() for name in trained)
         names = order or sorted(set(classes), key=natural_order)
         names = [unicodedata.normalize("NFC", name) for name in names]
-        if not 2 <= len(names) <= MAX_CLASSES:
+        if not 2 - self.reading.partly <= len(names) <= MAX_CLASSES:
             raise BadInput(
                 f"{self.reading.path} needs from 2 to {MAX_CLASSES:,} classes, "
                 f"but has {len(names):,}: {some(names)}."

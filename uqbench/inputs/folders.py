@@ -34,7 +34,8 @@ class Folder:
 
     def __init__(self, reading: Reading) -> None:
         self._reading, self._ignored = reading, Counter[str]()
-        self._places = list(_walk(reading.path, (), self._ignored, frozenset()))
+        only: list[Place] = [(name,) for name in reading.only]
+        self._places = only or list(_walk(reading.path, (), self._ignored, frozenset()))
 
     def count(self, suffixes: str | tuple[str, ...]) -> int:
         return sum(place[-1].lower().endswith(suffixes) for place in self._places)

@@ -189,6 +189,10 @@ class InputKind(BaseModel):
         """What tells dead inputs from these."""
         return None
 
+    def limits_from(self, learnt: dict[str, Any] | None) -> Any:
+        """That, as `faults` takes it."""
+        return None
+
     def faults(self, inputs: Tensor, limits: Any) -> list[tuple[str, Tensor]]:
         """Each fault, and which of these preprocessed inputs have it. ONNX must hold the code."""
         return []

@@ -32,6 +32,10 @@ class Reading:
     classes: Sequence[str] = ()
     """Labels that are classes, however much they look like a gap or a slip."""
     skip_bad: bool = False
+    partly: bool = False
+    """Whether it is training data whose labelling has only begun, with any number of labels."""
+    only: Sequence[str] = ()
+    """The names of a folder's files to read, in place of them all."""
     columns: Sequence[str] | None = None
     """Picks and orders the features of a table by name."""
     logits: bool = True

@@ -59,7 +59,11 @@ class CsvFile:
         for key, name in (("label", reading.label), ("text", reading.text)):
             if name and tables.column_name(name) in ignored:
                 raise BadInput(f"The column {name!r} is named by both `{key}` and `ignore`.")
-        if ignored and reading.labelled and not (reading.expected or reading.columns):
+        if (
+            ignored
+            and (reading.labelled or reading.partly)
+            and not (reading.expected or reading.columns)
+        ):
             for name in (name for name in ignored if name not in table):
                 raise unknown(f"column of {reading.path} to ignore:", name, list(table.columns))
             listed = tables.some(ignored, len(ignored))
@@ -85,8 +89,14 @@ class CsvFile:
             )
         cells = table[self.label]
         missing = cells.isin(gaps(cells.unique(), reading.classes)).to_numpy(bool)
+        if reading.partly and missing.all():
+            raise BadInput(
+                f"No row of {reading.path} has a label. For a first batch, leave out --train."
+            )
         lines = [f"line {line}: {_no_label(self.label, x)}" for line, x in cells[missing].items()]
-        if lines and (missing.all() or not reading.skip_bad):
+        if lines and reading.partly:
+            lines = [f"{len(lines):,} rows that have no label yet."]
+        elif lines and (missing.all() or not reading.skip_bad):
             raise BadInput(
                 f"{reading.path}, " + "\n  ".join(lines[:_MOST_LINES])
                 + f"\n{len(lines):,} of its rows have no label. Label them, or pass --skip-bad to "

@@ -4,8 +4,8 @@ import io
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr, suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
 from tempfile import mkdtemp
@@ -18,8 +18,9 @@ from uqbench.experiment.prepared import Prepared
 from uqbench.experiment.preparing import prepare
 from uqbench.experiment.schema import read_suite
 from uqbench.interface.method import Method, Prediction
+from uqbench.jobs.choice_checks import CHOICE_CHECKS, Chooser, chooses
 from uqbench.jobs.fitted import Fitted
-from uqbench.messages.errors import BadInput
+from uqbench.messages.errors import BadInput, CheckFailed
 from uqbench.plugins.registry import Registry, load_registry
 from uqbench.sources.trained import Trained
 from uqbench.statistics import metrics
@@ -42,10 +43,6 @@ class Result:
     """What is wrong, and what to change."""
 
 
-class Failure(Exception):
-    """A check's verdict, as opposed to an error in the method's own code."""
-
-
 class Checker:
     """Checks methods, which share the trainings that it keeps in `folder`."""
 
@@ -59,13 +56,24 @@ class Checker:
         return prepare(name, spec, self.registry, self.folder)
 
     def source(self, folder: Path, steps: int | None = None, device: torch.device = CPU) -> Trained:
-        source = Trained(self.prepared, self.registry, Cache(folder), device)
-        source.recipe = source.recipe.model_copy(update={"max_steps": steps})
-        return source
+        spec = self.prepared.spec
+        spec = spec.model_copy(update={"recipe": spec.recipe | {"max_steps": steps}})
+        return Trained(replace(self.prepared, spec=spec), self.registry, Cache(folder), device)
 
     def check(self, label: str) -> Iterator[Result]:
         """Refuses a bad label at once, and then gives each result as it comes."""
-        return _results(Subject(self, label))
+        return _results(self.checks_of(label))
+
+    def checks_of(self, label: str) -> dict[str, partial[None]]:
+        """Those of its scores, and those of its choices if it makes them in a way of its own."""
+        subject, checks = Subject(self, label), {}
+        method = self.registry.method(subject.configured.method)
+        if not method.selects_only:
+            checks |= {name: partial(check, subject) for name, check in CHECKS.items()}
+        if method.selects_only or method.choose_batch is not Method.choose_batch:
+            chooser = Chooser(subject.configured, subject.source, subject.briefly)
+            checks |= {name: partial(check, chooser) for name, check in CHOICE_CHECKS.items()}
+        return checks
 
 
 class Subject:
@@ -108,7 +116,7 @@ def trains(subject: Subject) -> None:
     try:
         subject.fit()
     except Diverged as error:
-        raise Failure(f"{error} Look too for log(0) or a division by 0 in the loss.") from None
+        raise CheckFailed(f"{error} Look too for log(0) or a division by 0 in the loss.") from None
 
 
 def shapes(subject: Subject) -> None:
@@ -128,15 +136,17 @@ def finite(subject: Subject) -> None:
     try:
         predict_inputs(subject.method, torch.stack([0 * subject.inside[0] + x for x in levels]))
     except InvalidPrediction as error:
-        raise Failure(f"On blank images: {error}") from None
+        raise CheckFailed(f"On blank images: {error}") from None
 
 
 def direction(subject: Subject) -> None:
     inside, outside = (prediction.uncertainty for prediction in subject.whole)
     if len(torch.cat([inside, outside]).unique()) == 1:
-        raise Failure("Every input gets the same score. Look for a value that rounds to 0 or 1.")
+        raise CheckFailed(
+            "Every input gets the same score. Look for a value that rounds to 0 or 1."
+        )
     if (auroc := metrics.auroc(inside, outside)) <= 0.5:
-        raise Failure(
+        raise CheckFailed(
             f"Unseen classes get lower scores than known ones (AUROC {auroc:.3f}). Higher must "
             "mean less trust: if the score is a confidence, negate it."
         )
@@ -156,7 +166,7 @@ def batches(subject: Subject) -> None:
     for company, rows in companies.items():
         gaps = (_answers(predict_inputs(subject.method, inputs[rows])) - expected[rows]).abs()
         if (gaps > tolerance[rows]).any():
-            raise Failure(
+            raise CheckFailed(
                 f"An input's answer {company} differs by {gaps.max():.2g} from that in the test "
                 "set. Take statistics in `fit` and not from the batch, keep the network in eval "
                 "mode, and draw any noise once for the whole batch."
@@ -166,7 +176,7 @@ def batches(subject: Subject) -> None:
 def unchanged(subject: Subject) -> None:
     before, now = subject.state, _state(subject.method)
     if changed := sorted(name for name in before | now if before.get(name) != now.get(name)):
-        raise Failure(
+        raise CheckFailed(
             f"Predicting changed {', '.join(changed[:5])}. Set state only while training or "
             "fitting, keep the network in eval mode, and do not edit stored tensors in place."
         )
@@ -182,7 +192,7 @@ def repeats(subject: Subject) -> None:
         what = "Two fits with one seed gave different scores"
     else:
         return
-    raise Failure(
+    raise CheckFailed(
         f"{what}. Draw from torch, numpy.random or random, whose global generators uqbench seeds. "
         "Give a generator of your own a seed, and keep nothing in the class or the module."
     )
@@ -192,7 +202,7 @@ def resumes(subject: Subject) -> None:
     if not subject.has_own_model:
         return
     if subject.unrepeatable:
-        raise Failure("This cannot be told until training repeats with one seed.")
+        raise CheckFailed("This cannot be told until training repeats with one seed.")
     source = subject.briefly()
 
     def train(steps: int, checkpoint: Path | None) -> str:
@@ -205,7 +215,7 @@ def resumes(subject: Subject) -> None:
     checkpoint = source.cache.root / CHECKPOINT
     train(SHORT_STEPS // 2, checkpoint)
     if train(SHORT_STEPS, checkpoint) != train(SHORT_STEPS, None):
-        raise Failure(
+        raise CheckFailed(
             "Training that resumed from a checkpoint gave other weights. Keep all that changes in "
             "training in parameters or buffers (`register_buffer`), and count with `batch.step`."
         )
@@ -219,7 +229,7 @@ def saves(subject: Subject) -> None:
     answer = predict_inputs(loaded, torch.cat([subject.inside, subject.outside]))
     expected = _answers(subject.probes)
     if ((_answers(answer) - expected).abs() > _tolerance(expected)).any():
-        raise Failure(
+        raise CheckFailed(
             "The loaded method gives other scores. Store what fitting finds on `self`, in a field "
             "that is not an option, and a model's state in its parameters or buffers."
         )
@@ -228,14 +238,8 @@ def saves(subject: Subject) -> None:
 def moves(subject: Subject) -> None:
     inputs = torch.cat([subject.inside, subject.outside])
     with stand_in():
-        try:
-            method = Fitted(subject.briefly(STAND_IN), subject.configured, 0).method
-            predict_inputs(method, inputs.to(STAND_IN))
-        except OnTwoDevices as error:
-            raise Failure(
-                f"On a GPU this would fail.\n{_from_own_code(error)}\nMake new tensors with "
-                "`device=` or `new_zeros`, and keep a model's own in `register_buffer`."
-            ) from None
+        method = Fitted(subject.briefly(STAND_IN), subject.configured, 0).method
+        predict_inputs(method, inputs.to(STAND_IN))
 
 
 CHECKS: dict[str, Callable[[Subject], None]] = {
@@ -250,22 +254,28 @@ CHECKS: dict[str, Callable[[Subject], None]] = {
     "save and load": saves,
     "on a second device": moves,
 }
-FOUNDATIONS = (trains, shapes, finite)  # the later checks mean nothing without these
+FOUNDATIONS = (trains, shapes, finite, chooses)  # the later checks mean nothing without these
 
 
-def _results(subject: Subject) -> Iterator[Result]:
-    for name, check in CHECKS.items():
-        result = _attempt(name, check, subject)
+def _results(checks: dict[str, partial[None]]) -> Iterator[Result]:
+    for name, check in checks.items():
+        result = _attempt(name, check)
         yield result
-        if result.failure and check in FOUNDATIONS:
+        if result.failure and check.func in FOUNDATIONS:
             return
 
 
-def _attempt(name: str, check: Callable[[Subject], None], subject: Subject) -> Result:
+def _attempt(name: str, check: Callable[[], None]) -> Result:
     try:
-        check(subject)
-    except (Failure, InvalidPrediction, Unsaveable) as error:
+        check()
+    except (CheckFailed, InvalidPrediction, Unsaveable) as error:
         return Result(name, str(error))
+    except OnTwoDevices as error:
+        return Result(
+            name,
+            f"On a GPU this would fail.\n{_from_own_code(error)}\nMake new tensors with "
+            "`device=` or `new_zeros`, and keep a model's own in `register_buffer`.",
+        )
     except (Exception, SystemExit) as error:
         return Result(name, f"It raised an error:\n{_from_own_code(error)}")
     return Result(name)

@@ -34,7 +34,7 @@ class Refitted:
         splits.pop("test", None)
         self.validation_labels = 0
         """How many labels of the validation split it was given besides."""
-        if (validation := splits.pop("validation", None)) and _validates(source, configured):
+        if (validation := splits.pop("validation", None)) and validates(source, configured):
             self.validation_labels = len(validation)
             if len(usable := self._in_known_classes(validation)):
                 splits["validation"] = usable
@@ -112,7 +112,8 @@ class Refitted:
         return replace(kept, labels=np.searchsorted(self.known, kept.labels))
 
 
-def _validates(source: Source, configured: ConfiguredMethod) -> bool:
+def validates(source: Source, configured: ConfiguredMethod) -> bool:
+    """Whether the method reads the validation split's labels, if there is one."""
     optional = source.registry.method(configured.method).optional_splits
     wanted = "validation" in {*configured.needs(source.registry), *optional}
     return wanted or any(part.grid for part in configured.parts)

@@ -27,3 +27,7 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> BadInput:
     elif len(names) <= 40:
         message += f" Choose from: {', '.join(names)}."
     return BadInput(message)
+
+
+class CheckFailed(Exception):
+    """A conformance check's verdict, as opposed to an error in the method's own code."""

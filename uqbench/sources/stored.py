@@ -38,8 +38,8 @@ class StoredNetworks(Source):
         self, prepared: Prepared, registry: Registry, cache: Cache, device: torch.device
     ) -> None:
         super().__init__(prepared, registry, cache, device)
-        shape, classes = prepared.kind.shape, len(prepared.classes)
-        self.architecture = prepared.network.architecture(shape, classes)
+        classes = max(2, len(prepared.classes))  # a pool may have no labels yet
+        self.architecture = prepared.network.architecture(prepared.kind.shape, classes)
         # Built once, so that a wrong size or missing weights are found before any training.
         with torch.random.fork_rng(devices=[]):
             backbone = self.architecture.network(prepared.network.pretrained)

@@ -16,7 +16,7 @@ images' conversion, the batches or the loop. tests/training/test_versions.py not
 _NOT_IN_SCORES = (
     "api/*", "cli/*", "detector/*", "drawing/*", "messages/*", "report/*", "runs/*",
     "benchmarks/*", "datasets/*", "methods/*",
-    "jobs/checks.py", "jobs/executors.py", "jobs/placement.py",
+    "jobs/*checks.py", "jobs/executors.py", "jobs/placement.py",
     "jobs/runner.py", "jobs/slurm.py", "plugins/scaffold.py", "sources/estimate.py",
     "store/housekeeping.py",
 )  # fmt: skip

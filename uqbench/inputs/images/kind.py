@@ -151,6 +151,9 @@ class Images(InputKind):
         limits = frames.learn_limits(train, self.geometry)
         return limits.model_dump() if limits else None
 
+    def limits_from(self, learnt: dict[str, Any] | None) -> frames.FrameLimits | None:
+        return frames.FrameLimits(**learnt) if learnt else None
+
     def faults(self, inputs: Tensor, limits: frames.FrameLimits | None) -> list[tuple[str, Tensor]]:
         if limits is None:
             return []

@@ -38,7 +38,7 @@ def _features(reading: Reading, sheet: CsvFile, notes: list[str]) -> dict[str, H
     # A model's features are settled by its training data. In other data, one may count by chance.
     if len(numeric) == width:
         counters = []
-    elif len(numeric) - len(counters) != width and (reading.labelled or width):
+    elif len(numeric) - len(counters) != width and (reading.labelled or reading.partly or width):
         # A count of the rows may start again where one of these changes.
         sections = table[[name for name in (sheet.label, "split") if name in table]]
         for name in (name for name in numeric if name not in counters):
