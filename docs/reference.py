@@ -22,11 +22,12 @@ from uqbench.experiment.schema import (
     Suite,
     built_in_suites,
     default_methods,
+    methods_for,
     read_suite,
 )
 from uqbench.interface.options import option_types
 from uqbench.messages.flags import spelt
-from uqbench.plugins.registry import load_registry
+from uqbench.plugins.registry import is_built_in, load_registry
 from uqbench.training.recipe import Recipe
 
 FOLDER = Path(__file__).with_name("reference")
@@ -129,12 +130,13 @@ def built_in_methods() -> list[type[uqbench.Method]]:
     """Those of the suite `all`, since one that a user drops into methods/ needs no page."""
     labels = read_suite(built_in_suites()["all"]).methods or []
     names = sorted({name for label in labels for name in label.split("@")})
-    return [load_registry().method(name) for name in names]
+    selectors = [x for x in load_registry().methods.values() if x.selects_only and is_built_in(x)]
+    return [*map(load_registry().method, names), *sorted(selectors, key=lambda x: x.name)]
 
 
 def hosts_of(rule: type[uqbench.Method]) -> Iterator[str]:
     labels = Labels(load_registry(), [], {})
-    for host in built_in_methods():
+    for host in (x for x in built_in_methods() if rule.selects_only or not x.selects_only):
         try:
             labels.resolve(f"{rule.name}@{host.name}")
         except uqbench.BadInput:
@@ -167,18 +169,24 @@ def method_section(kind: type[uqbench.Method]) -> Iterator[str]:
 def methods_page() -> Iterator[str]:
     yield from ("# Methods", NOTICE, METHODS)
     methods = built_in_methods()
-    post_hoc = [kind for kind in methods if issubclass(kind, uqbench.PostHoc)]
-    trained = [kind for kind in methods if kind not in post_hoc]
+    selectors = [kind for kind in methods if kind.selects_only]
+    post_hoc = [x for x in methods if issubclass(x, uqbench.PostHoc) and x not in selectors]
+    trained = [kind for kind in methods if kind not in post_hoc + selectors]
+    sections = {
+        "Post-hoc methods": post_hoc,
+        "Methods that train networks": trained,
+        "Methods that only choose inputs to label": selectors,
+    }
     rows = [
         [
             f"[`{kind.name}`](#{anchor(kind.name)})",
             (kind.__doc__ or "").partition("\n")[0],
             kind().cost,
         ]
-        for kind in post_hoc + trained
+        for kind in post_hoc + trained + selectors
     ]
     yield table(["Method", "Summary", "Cost"], rows)
-    for title, kinds in ("Post-hoc methods", post_hoc), ("Methods that train networks", trained):
+    for title, kinds in sections.items():
         yield f"## {title}"
         for kind in kinds:
             yield from method_section(kind)
@@ -208,6 +216,7 @@ def suites_page() -> Iterator[str]:
     yield f"On a built-in data set they are {code(default_methods(own_data=False))}."
     yield f"On your own files they are {code(default_methods(own_data=True))}."
     yield f"On any texts they are {code(default_methods(True, 'texts'))}."
+    yield f"With `active` they are `random`, {code(methods_for('labelling'))}."
     yield "## Built-in suites"
     rows = []
     for name, file in sorted(built_in_suites().items()):

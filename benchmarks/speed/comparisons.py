@@ -9,7 +9,15 @@ import torch
 
 from uqbench.inputs.images.corruptions import CORRUPTIONS, SEVERITIES
 
-from . import frozen_heads, given_network, large_arrays, many_classes, whole_runs, workloads
+from . import (
+    frozen_heads,
+    given_network,
+    labelling,
+    large_arrays,
+    many_classes,
+    whole_runs,
+    workloads,
+)
 from .timing import Comparison, Side
 
 CNN, RESNET = "paper-cnn", "paper-resnet18"
@@ -173,6 +181,29 @@ def imagenet_scale(size: Size) -> Comparison:
     return Comparison(title, sides, rounds=1, warm_ups=0, most_unmapped_bytes=3 * 10**9)
 
 
+def labelling_rounds(method: str, rounds: int, size: Size) -> Comparison:
+    count, batch = size.counts(count=10_000, batch=100).values()
+    arguments = method, count, [max(batch, 20), batch, rounds]
+    sides = [
+        Side("scikit-activeml", partial(labelling.their_rounds, *arguments)),
+        Side("uqbench, with its cache", partial(labelling.our_rounds, *arguments), 1),
+    ]
+    title = f"{rounds} rounds of {batch} by {method}, from {count:,} frozen rows"
+    repeats = 1 if rounds < 9 else 3
+    return Comparison(title, sides, repeats, int(repeats > 1), True, labelling.alike_curves)
+
+
+def selecting(method: str, size: Size) -> Comparison:
+    few, batch = size.counts(few=50_000, batch=1000).values()
+    work = partial(labelling.selecting, method, batch=batch)
+    sides = [
+        Side(f"of {few:,} rows", partial(work, few)),
+        Side(f"of {4 * few:,} rows", partial(work, 4 * few), 5),
+    ]
+    title = f"`select`: {batch:,} by {method}, with {labelling.WIDTH} features and 100 classes"
+    return Comparison(title, sides, rounds=1, warm_ups=0, most_unmapped_bytes=3 * 10**9)
+
+
 def tricks(size: Size) -> Comparison:
     step = partial(workloads.uqbench_steps, "duq", CNN, size.batch)
     sides = [Side(f"without {trick}", partial(step, without=trick)) for trick in workloads.TRICKS]
@@ -196,9 +227,20 @@ ON_CPU: Rows = {
     "grids": grids,
     "corruptions": corruptions,
     "imagenet-scale": imagenet_scale,
+    "rounds-margin": partial(labelling_rounds, "margin", 9),
+    "select-badge": partial(selecting, "badge"),
 }
 ON_GPU: Rows = {
     "gpu-cnn": partial(epoch, "duq", CNN, "cuda", 200, 3),
     "gpu-resnet": partial(epoch, "duq", RESNET, "cuda", 100, 3),
 }
-ON_REQUEST: Rows = {"tricks": tricks}
+ON_REQUEST: Rows = {
+    "tricks": tricks,
+    # These take scikit-activeml long, so they have few rounds.
+    **{f"rounds-{x}": partial(labelling_rounds, x, 2) for x in ("core-set", "typiclust")},
+    "rounds-badge": partial(labelling_rounds, "badge", 1),
+    **{
+        f"select-{x}": partial(selecting, x)
+        for x in ("random", "margin", "bald", "power-bald", "core-set", "typiclust")
+    },
+}

@@ -33,7 +33,11 @@ FILES = {"fashion-mnist-train": 1, "fashion-mnist-test": 1 / 6, "mnist-test": 1 
 
 def post_hoc_methods() -> tuple[list[str], list[str]]:
     """Those that need only the features and the logits, and all of them."""
-    methods = {n: m for n, m in load_registry().methods.items() if issubclass(m, PostHoc)}
+    methods = {
+        n: m
+        for n, m in load_registry().methods.items()
+        if issubclass(m, PostHoc) and not m.selects_only
+    }
     return [n for n, m in methods.items() if not {"inputs", "layers"} & {*m.needs}], [*methods]
 
 

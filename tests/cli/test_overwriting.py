@@ -37,6 +37,11 @@ WRITERS = {
     "import": ("import {0}/scores.csv --like {0}/run --method m --out out", "out/report.md", True),
     "export": ("export {}/run --method knn --out out", "out/detector.json", True),
     "predict": ("predict a/detector {}/ood.csv --out out.csv", "out.csv", True),
+    "select": (
+        "select --pool {}/train.csv --count 3 --method random --out out.csv",
+        "out.csv",
+        True,
+    ),
     "new": ("new unheard-of", "unheard_of.py", False),
 }
 ONLY_IN_THE_CACHE = {"list", "check", "cache"}

@@ -47,6 +47,20 @@ class Broken(Method):
 """
 
 
+SELECTOR = """
+class Broken(Selector):
+    name = "broken"
+    chooses_without_labels = {without}
+
+    def {signature}:
+        {body}
+"""
+
+
+def selector(body, signature="choose_batch(self, pool, count)", without=False):
+    return SELECTOR.format(body=body, signature=signature, without=without)
+
+
 def post_hoc(predict="return score", fit="pass"):
     return POST_HOC.format(fit=fit, predict=predict)
 
@@ -57,6 +71,41 @@ def trained(loss):
 
 # The plugin, words of the advice, and the checks that it must fail, the one that says them first.
 FAULTS = {
+    "a mask": (
+        selector("return torch.arange(len(pool)) < count"),
+        "positions",
+        ["chooses a batch"],
+    ),
+    "a spare one": (
+        selector("return torch.rand(len(pool)).topk(count + 1).indices[1:]"),
+        "topk",
+        ["a batch of one, or the whole pool"],
+    ),
+    "by value": (
+        selector("return [[*pool.features.sum(1)].index(x) for x in pool.features.sum(1)[:count]]"),
+        "an input twice",
+        ["a pool of copies"],
+    ),
+    "needs labels": (
+        selector("return pool.prediction.uncertainty.topk(count).indices", without=True),
+        "two classes",
+        ["few labels, or none"],
+    ),
+    "the surest": (
+        selector("return -entropy(outputs.logits)", "uncertainty(self, outputs)"),
+        "Negate",
+        ["asks for what it gets wrong"],
+    ),
+    "unseeded choice": (
+        selector("return np.random.default_rng().permutation(len(pool))[:count]"),
+        "global generators",
+        ["same seed, same batch"],
+    ),
+    "a network on the host": (
+        selector("self.network.head(pool.features); return torch.arange(count)"),
+        "On a GPU",
+        ["chooses on a second device"],
+    ),
     "raises": (post_hoc(fit="train.feature"), "train.feature\n", ["trains and fits"]),
     "diverges": (trained("return loss * torch.nan"), "log(0)", ["trains and fits"]),
     "column": (post_hoc("return score[:, None]"), "must have the shape", ["shapes"]),
@@ -150,4 +199,4 @@ def test_a_broken_plugin_fails_its_own_check_and_is_told_what_to_change(folder, 
 
 
 def test_each_check_has_a_plugin_that_breaks_it():
-    assert {checks[0] for _, _, checks in FAULTS.values()} == set(CHECKS)
+    assert {checks[0] for _, _, checks in FAULTS.values()} == {*CHECKS, *CHOICE_CHECKS}

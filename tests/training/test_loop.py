@@ -153,3 +153,32 @@ def test_bfloat16_is_for_the_backbone_while_it_trains():
     (exact, seen), (reduced, seen_reduced) = trained("float32"), trained("bfloat16")
     assert (seen, seen_reduced) == ({torch.float32}, {torch.float32, torch.bfloat16})
     assert 0 < (exact - reduced).norm() < 0.02 * exact.norm()
+
+
+def test_a_small_set_is_gone_through_until_the_epoch_is_full():
+    trainer = Trainer(Classifier(backbone(), 3), split(12), Recipe(epoch_size=40, batch_size=4), 0)
+    drawn = torch.cat([trainer.batches[step][0] for step in range(9)]).flatten(1)
+    assert trainer.steps == 30 * 10
+    assert drawn.unique(dim=0, return_counts=True)[1].tolist() == [3] * 12
+    assert not drawn[:12].equal(drawn[12:24])
+
+
+@pytest.mark.parametrize("stop", [None, 4, 6])
+def test_patience_stops_and_goes_back_to_the_best_epoch(tmp_path, stop):
+    def trainer(**keys):
+        recipe = Recipe(epochs=30, batch_size=20, schedule="steps", learning_rate=0.02, **keys)
+        return Trainer(Classifier(backbone(), 3), split(), recipe, seed=0)
+
+    def accuracies(history):
+        return [x for _, name, x in history.curves if name == "validation_accuracy"]
+
+    whole = accuracies(trainer().run(split(90)))
+    last = next(x for x in range(1, 31) if x - 1 - np.argmax(whole[:x]) == 3)
+    (best := trainer(max_steps=2 * (last - 3))).run()
+    if stop:
+        killed = trainer(patience=3)
+        killed.steps, killed.checkpoint_seconds = stop, 0
+        killed.run(split(90), tmp_path / "checkpoint")
+    patient = trainer(patience=3)
+    assert accuracies(patient.run(split(90), tmp_path / "checkpoint")) == whole[:last] != whole
+    torch.testing.assert_close(patient.model.state_dict(), best.model.state_dict(), rtol=0, atol=0)

@@ -28,6 +28,7 @@ from uqbench.messages.errors import BadInput, unknown
 from uqbench.networks.given_estimators import GivenEstimator, is_estimator
 from uqbench.plugins.objects import with_methods
 from uqbench.plugins.registry import Registry, load_registry
+from uqbench.questions import QUESTIONS
 from uqbench.store.cache import Cache
 from uqbench.training.devices import scoring_device
 from uqbench.training.randomness import own_randomness
@@ -163,7 +164,10 @@ def _require_for_a_model(keys: dict[str, Any], allowed: Collection[str], tested:
             f"`{key}` is for DataFrames or strings that uqbench reads itself, and not for the "
             "inputs or outputs of this model."
         )
-    if tested and not ("test" in keys and isinstance(keys.get("ood"), Mapping) and keys["ood"]):
+    asked = QUESTION_KEYS.model_construct(**keys)
+    hides = any(question.hiding_key(asked) for question in QUESTIONS)  # which is refused later
+    outside = hides or (isinstance(keys.get("ood"), Mapping) and keys["ood"])
+    if tested and not ("test" in keys and outside):
         raise BadInput('It takes `test`, and `ood`: a dictionary of sets such as {"svhn": svhn}.')
     if not tested and "test" in keys:
         raise BadInput("A detector is not tested. Leave out `test`.")

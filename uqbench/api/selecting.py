@@ -1,6 +1,5 @@
 """Choosing which inputs of a pool to label next: the work of `uqbench select`."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,7 +36,8 @@ class Selection:
     method: str
     labels: int
     candidates: int
-    skipped: Counter[str]
+    skipped: str
+    """How many of the pool, and why."""
 
 
 def select(keys: dict[str, Any], flags: SelectFlags) -> Selection:
@@ -55,12 +55,13 @@ def select(keys: dict[str, Any], flags: SelectFlags) -> Selection:
         say(note)
 
     limits = prepared.kind.limits_from(prepared.kind.learn_limits(splits["train"]))
-    wanted, skipped = candidates(
+    wanted, others = candidates(
         splits[POOL], pooled.labelled, prepared.kind, limits, spec.independent
     )
-    skipped += Counter(unreadable=pooled.unreadable)
+    reasons = [f"{len(ids):,} {why} (such as {ids[0]})" for why, ids in others.items()]
+    skipped = ", ".join(reasons + [f"{pooled.unreadable:,} unreadable"] * bool(pooled.unreadable))
     if not len(wanted):
-        raise BadInput(f"The pool has nothing left to label: {counts(skipped)}.")
+        raise BadInput(f"The pool has nothing left to label: {skipped}.")
 
     can_fit = len(np.unique(splits["train"].labels)) > 1
     label = flags.method or methods_for("select" if can_fit else "select without labels")[0]
@@ -87,10 +88,6 @@ def select(keys: dict[str, Any], flags: SelectFlags) -> Selection:
         rows["prediction"] = [prepared.classes[at] for at in classes]
         rows["uncertainty"] = answer.uncertainty.numpy()
     return Selection(rows, label, len(labelled), len(wanted), skipped)
-
-
-def counts(skipped: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
 
 
 def _require_no_labels_needed(source: Source, label: str, configured: ConfiguredMethod) -> None:

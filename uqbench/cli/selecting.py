@@ -43,9 +43,9 @@ def select(**declared: Any) -> None:
         file.write(csv_of_frame(chosen.rows))
     else:
         sys.stdout.buffer.write(csv_of_frame(chosen.rows))
-    lines = [f"Skipped: {selecting.counts(chosen.skipped)}."] * bool(chosen.skipped)
+    lines = [f"Skipped: {chosen.skipped}."] * bool(chosen.skipped)
     if len(chosen.rows) < own.count:
-        alike = any(reason.startswith("nearly") for reason in chosen.skipped)
+        alike = "nearly the same" in chosen.skipped
         lines += [
             f"That leaves fewer than the {own.count:,} asked for."
             + " --independent keeps those that are nearly the same." * alike

@@ -237,6 +237,11 @@ def _choose_benchmark(record: RunRecord, name: str | None) -> str:
             "This run scored arrays or a model from Python, so it has no network to export. "
             "uqbench.fit makes a detector from those."
         )
+    if (jobs := [x for x in record.scores if x.benchmark == name]) and not any(x.key for x in jobs):
+        raise BadInput(
+            f"{name} only fitted its methods on a few labels, round by round, so there is no "
+            "model to export. Run again with --ood, which trains on all of them."
+        )
     if "validation" not in benchmark.splits:
         raise BadInput(
             f"{name} has no validation split to set a threshold on. Run again with a "
@@ -254,6 +259,8 @@ def _choose_job(record: RunRecord, label: str, name: str, seed: int | None) -> S
         label = labels[label.lower()]
     if benchmark.methods[label].source == IMPORTED:
         raise BadInput(f"The scores of {label} were imported, so there is no model to export.")
+    if benchmark.methods[label].selects_only:
+        raise BadInput(f"{label} only chooses inputs to label, so there is no model to export.")
     jobs = {job.seed: job for job in record.scores if (job.benchmark, job.method) == (name, label)}
     # The first seed and not the best, which would be chosen on test data.
     seed = min(jobs, default=0) if seed is None else seed

@@ -54,7 +54,7 @@ def prepare_pool(spec: Benchmark, labelled: bool, pools: list[str], registry: Re
     opened = _opened(lenient, pools, inside, kind)
     for reader, _ in opened:
         reader.require_like(inside)
-    readers = [inside] * labelled + [reader for reader, _ in opened]
+    readers = [inside, *(reader for reader, _ in opened)]
     warnings = origins.warnings + lenient.warnings + kind.warnings(spec, network, readers)
 
     sets = {

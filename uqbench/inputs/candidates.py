@@ -1,6 +1,6 @@
 """Which inputs of a pool are worth a label."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -19,33 +19,30 @@ NEAR_LABELLED, DUPLICATE = "nearly the same as a labelled one", "nearly the same
 
 def candidates(
     pool: Subset, labelled: list[Subset], kind: InputKind, limits: Any, independent: bool
-) -> tuple[Subset, Counter[str]]:
-    """With how many were skipped, by the reason. Of inputs that are alike, the first stays.
+) -> tuple[Subset, dict[str, list[str]]]:
+    """With the ids of the others, by the reason. Of inputs that are alike, the first stays.
 
     `limits` tell dead inputs. `independent` ones are alike only by chance.
     """
-    skipped: Counter[str] = Counter()
+    skipped: dict[str, list[str]] = defaultdict(list)
 
     def without(subset: Subset, unwanted: np.ndarray, reason: str) -> Subset:
-        skipped[reason] += int(unwanted.sum())
-        return subset.where(~unwanted)
+        skipped[reason] += subset.where(unwanted).ids
+        return subset.where(~unwanted) if unwanted.any() else subset  # which keeps its hashes
 
     known = {content for each in labelled for content in each.row_hashes}
-    hashes = np.array(pool.row_hashes, object)
-    keep = np.array([content not in known for content in hashes])
-    repeated = pd.Series(hashes).duplicated().to_numpy() & (not independent)
-    skipped.update({LABELLED: int((~keep).sum()), DUPLICATE: int((keep & repeated).sum())})
-    pool = pool.where(keep & ~repeated)
+    pool = without(pool, np.array([content in known for content in pool.row_hashes]), LABELLED)
     if len(pool):
         pool = without(pool, _dead(pool, kind, limits), DEAD)
     if len(pool) and not independent:
+        pool = without(pool, pd.Series(pool.row_hashes).duplicated().to_numpy(), DUPLICATE)
         # A class with a label or two would say nothing of how far apart its inputs lie.
         unlabelled = [replace(each, labels=np.full(len(each), -1)) for each in labelled]
         *theirs, own = (each.near for each in likeness(kind, [*unlabelled, pool]))
         taken = np.isin(own, np.concatenate([own[:0], *theirs]))
         pool, own = without(pool, taken, NEAR_LABELLED), own[~taken]
         pool = without(pool, first_positions(own) != np.arange(len(own)), DUPLICATE)
-    return pool, +skipped
+    return pool, {reason: ids for reason, ids in skipped.items() if ids}
 
 
 def _dead(pool: Subset, kind: InputKind, limits: Any) -> np.ndarray:

@@ -82,7 +82,7 @@ class Subject:
     def __init__(self, checker: Checker, label: str) -> None:
         self.checker, self.unrepeatable = checker, False
         self.configured = Labels(checker.registry, [], {}).resolve(label)
-        for budget in ("epochs", "max_steps"):  # a method's own may be hours long
+        for budget in ("epochs", "max_steps", "patience"):  # a method's own may be hours long
             self.configured.trained.recipe.pop(budget, None)
         self.source = checker.source(checker.folder)
         if reason := self.source.obstacle(label, self.configured):

@@ -46,7 +46,7 @@ class Refitted:
             names = [self.classes[at] for at in self.known]
             part = replace(source.prepared, classes=names, splits=splits)
             on_part = source.on_part(part, configured)
-            if "validation" not in splits and any(each.grid for each in configured.parts):
+            if self.validation_labels and "validation" not in splits:
                 raise Unmet("No input of the validation split is of a class that has a label.")
             self.fitted = Fitted(on_part, tune(on_part, configured, seed).configured, seed)
             self._method = self.fitted.method
@@ -116,7 +116,7 @@ def validates(source: Source, configured: ConfiguredMethod) -> bool:
     """Whether the method reads the validation split's labels, if there is one."""
     optional = source.registry.method(configured.method).optional_splits
     wanted = "validation" in {*configured.needs(source.registry), *optional}
-    return wanted or any(part.grid for part in configured.parts)
+    return wanted or source.stops_early(configured) or any(part.grid for part in configured.parts)
 
 
 def _hidden(subset: Subset) -> Subset:

@@ -87,7 +87,8 @@ class Frozen(Trained):
             return self._reassembled
         validation = self.prepared.splits.get("validation")
         small = validation is not None and validation.unit_count < ENOUGH_HELD_OUT
-        if self.prepared.spec.validation_apart or "validation" in needs or not small:
+        used = "validation" in needs or self.stops_early(configured)
+        if self.prepared.spec.validation_apart or used or not small:
             return self
         # Gradient descent takes far longer, so it holds out two folds at a time.
         together = 1 if self._solved(configured.trained) else 2
@@ -103,8 +104,8 @@ class Frozen(Trained):
         layered = "layers" in configured.needs(self.registry)
         return Unstored(self._reassembled if layered else self, prepared)
 
-    def _on(self, part: Prepared) -> Self:
-        other = super()._on(part)
+    def _on(self, part: Prepared, names: list[str]) -> Self:
+        other = super()._on(part, names)
         other._sides = [part.splits["train"]]
         return other
 

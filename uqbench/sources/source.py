@@ -116,6 +116,7 @@ class Source(ABC):
     def obstacle(self, label: str, configured: ConfiguredMethod) -> str | None:
         """Why the method must be skipped here. Refuses a grid that could not be chosen from."""
         prepared, needs = self.prepared, configured.needs(self.registry)
+        needs |= {"validation"} if self.stops_early(configured) else set()
         lacks = self.lacks | {x: why for x, why in _WITHOUT.items() if x not in prepared.splits}
         if reasons := [why for need, why in lacks.items() if need in needs]:
             return reasons[0]
@@ -135,6 +136,10 @@ class Source(ABC):
                     '`validation_ood` set. Or set criterion = "accuracy".'
                 )
         return None
+
+    def stops_early(self, configured: ConfiguredMethod) -> bool:
+        """Whether the validation split decides how long any of its networks trains."""
+        return False
 
     def estimate(
         self, untrained: list[ConfiguredMethod], on_parts: list[ConfiguredMethod], always: bool

@@ -77,13 +77,19 @@ class Trained(StoredNetworks):
             own,
             seed,
             member,
+            *[self._validation_digest] * self.stops_early(configured),
         )
+
+    def stops_early(self, configured: ConfiguredMethod) -> bool:
+        recipes = [each.full_recipe(self.recipe) for each in configured.trained.candidates()]
+        recipes += [self.recipe] if "classifier" in configured.needs(self.registry) else []
+        return any(recipe.patience for recipe in recipes)
 
     def network(
         self, configured: ConfiguredMethod, seed: int, member: int, label: str = ""
     ) -> Network:
         entry = self._obtain(configured.trained, seed, member, label)
-        # The validation split decides no weight, so it may have changed since this curve was made.
+        # Where the validation split decides no weight, it may have changed since.
         measured = entry.info["validation"] == self._validation_digest
         curves = [
             row for row in entry.info["curves"] if measured or row[1] != "validation_accuracy"
@@ -135,8 +141,9 @@ class Trained(StoredNetworks):
         self, part: Prepared, configured: ConfiguredMethod, seed: int, member: int
     ) -> dict[str, Any]:
         train = part.splits["train"]
-        title = f"{part.name}: training {configured.name} on {len(train):,} labels, seed {seed}"
-        model, _ = self._on(part)._train(configured, seed, member, None, title)
+        title = f"{part.name}: training {configured.name} on {len(train):,} labels"
+        watched = ["validation"] * self.stops_early(configured)
+        model, _ = self._on(part, ["train", *watched])._train(configured, seed, member, None, title)
         return dict(model.state_dict())
 
     def untrained_features(self, subset: Subset, seed: int) -> torch.Tensor:
@@ -156,15 +163,17 @@ class Trained(StoredNetworks):
         where = f"The benchmark {self.prepared.name!r}"
         return choose_recipe(self.prepared.spec, count, where, part=True)
 
-    def _on(self, part: Prepared) -> Self:
-        """This source, for training on that part."""
-        other, train = copy(self), part.splits["train"]
-        splits = {name: x for name, x in part.splits.items() if name != "validation"}
+    def _on(self, part: Prepared, names: list[str]) -> Self:
+        """This source, for training with these of that part's splits."""
+        other, used = copy(self), [part.splits[name] for name in names]
+        splits = {
+            name: x for name, x in part.splits.items() if name != "validation" or name in names
+        }
         other.prepared = replace(part, splits=splits)
         other.architecture = self.architecture.model_copy(update={"classes": len(part.classes)})
-        other.recipe = self._recipe_on(len(train))
-        own = self.part_of_a_split(train, self.device)
-        other._splits = self._splits | {(train.digest, self.device): own}
+        other.recipe = self._recipe_on(len(splits["train"]))
+        parts = {(x.digest, self.device): self.part_of_a_split(x, self.device) for x in used}
+        other._splits = self._splits | parts
         return other
 
     @property

@@ -22,6 +22,7 @@ from uqbench.sources.stored import StoredNetworks
 from uqbench.store.files import digest
 from uqbench.training.devices import scoring_device
 from uqbench.training.inference import forward
+from uqbench.training.randomness import derive_seed
 
 
 class Unstored(Source):
@@ -60,7 +61,9 @@ class Unstored(Source):
         self, configured: ConfiguredMethod, seed: int, member: int, label: str = ""
     ) -> Network:
         if (key := self.key(configured, seed, member)) not in self._networks:
-            trained = self._whole.weights_on(self.prepared, configured.trained, seed, member)
+            # From the same first weights, a network's blind spots would last from part to part.
+            own = derive_seed(seed, len(self.prepared.splits["train"]))
+            trained = self._whole.weights_on(self.prepared, configured.trained, own, member)
             self._networks[key] = trained
         device = scoring_device(self.device)
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,6 +63,9 @@ class Trainer:
         self._embedded = embedding_of(model) or (lambda inputs: inputs)
         # Summed on the device and read once an epoch, so that no step waits for the host.
         self._loss_sum = torch.zeros((), device=self.device)
+        self._best: dict[str, Tensor] | None = None
+        """With `patience`, the weights after the best epoch so far."""
+        self._out_of_patience = False
         self._has_step_hook = type(model).after_step is not Model.after_step
 
     @precision(training=True)
@@ -75,7 +79,7 @@ class Trainer:
             self._clock = saved = time.monotonic()
             if not resumed:
                 self.start()
-            while history.step < self.steps:
+            while history.step < self.steps and not self._out_of_patience:
                 self.step()
                 progress.advance()
                 epoch_ended = (
@@ -90,6 +94,8 @@ class Trainer:
                         self._save(checkpoint)
                     self._clock = time.monotonic()
                     saved = self._clock if due else saved
+            if self._best is not None:
+                self.model.load_state_dict(self._best)
             seed_everything(derive_seed(self.seed, "after"), self.device)
             with torch.no_grad():
                 self.model.eval().after_training(self.train)
@@ -163,6 +169,11 @@ class Trainer:
             values["validation_accuracy"] = torch.cat(right).float().mean()
         values |= self.model.monitor()
         self.history.curves += [(epochs_before + 1, name, float(v)) for name, v in values.items()]
+        if self.recipe.patience:
+            accuracies = [x for _, name, x in self.history.curves if name == "validation_accuracy"]
+            if not (since := len(accuracies) - 1 - accuracies.index(max(accuracies))):
+                self._best = deepcopy(dict(self.model.state_dict()))
+            self._out_of_patience = since >= self.recipe.patience
 
     def _save(self, checkpoint: Path) -> None:
         state = {
@@ -170,6 +181,7 @@ class Trainer:
             "optimizer": self.optimizer.state_dict(),
             "history": vars(self.history),
             "loss_sum": self._loss_sum,
+            "patience": [self._best, self._out_of_patience],
         }
         save_state(checkpoint, state)
 
@@ -185,6 +197,8 @@ class Trainer:
         self.optimizer.load_state_dict(state["optimizer"])
         vars(self.history).update(state["history"])
         self._loss_sum.copy_(state["loss_sum"])
+        if self.recipe.patience:
+            self._best, self._out_of_patience = state["patience"]
         say(f"  {title}: resuming at step {self.history.step} of {self.steps}")
         return True
 

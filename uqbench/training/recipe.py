@@ -50,12 +50,15 @@ class Recipe(Settings):
     float32."""
     drop_last: bool = True
     """Whether an epoch's short last batch is dropped."""
+    patience: NonNegativeInt = 0
+    """Training stops after this many epochs without a gain in accuracy on the validation split, and
+    goes back to its best epoch. 0 turns that off."""
     max_steps: PositiveInt | None = None
     """The number of steps after which training stops early, to try a long suite out."""
 
     def recorded(self) -> dict[str, Any]:
         """For a run's record. Keys that format 1 lacked count only if set, so that runs merge."""
-        later = {"smallest_crop", "precision", "epoch_size"}
+        later = {"smallest_crop", "precision", "epoch_size", "patience"}
         return self.model_dump(exclude=later - self.model_dump(exclude_defaults=True).keys())
 
     @property

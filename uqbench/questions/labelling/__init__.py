@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import pandas as pd
 from pydantic import BaseModel, Field
@@ -59,15 +59,24 @@ class Labelling(Question):
         active: Annotated[Budget | None, Flag(commas=True)] = None
         """Hide the training labels, and let each method ask for some. It takes three numbers: the
         labels to `start` with, the `batch` of a round, and the `rounds`."""
+        balanced_start: Annotated[bool, Flag()] = False
+        """With `active`, draw the first labels evenly from the classes, as many papers do. Nobody
+        could without knowing the hidden labels."""
 
     class Record(BaseModel):
         active: Budget | None = Field(default=None, title="the budget of labels (`active`)")
+        first_labels: Literal["random", "balanced"] | None = Field(
+            default=None, title="the first labels (`balanced_start`)"
+        )
 
     def hiding_key(self, spec: Any) -> str | None:
         return "active" if spec.active else None
 
     def ask(self, preparation: Preparation) -> Asked:
-        if not (budget := preparation.spec.active):
+        budget, balanced = preparation.spec.active, preparation.spec.balanced_start
+        if not budget:
+            if balanced:
+                raise BadInput("`balanced_start` goes with `active`.")
             return Asked()
         pool, test = (preparation.prepared.splits[name] for name in ("train", "test"))
         if budget.counts[-1] > len(pool):
@@ -76,11 +85,13 @@ class Labelling(Question):
                 f"{budget.counts[-1]:,} labels, but the training split of {pool.name} has only "
                 f"{len(pool):,} inputs."
             )
-        rounds, key = Rounds(budget, pool, test), [test.digest, budget.start, budget.batch]
+        rounds = Rounds(budget, pool, test, balanced)
+        key = [test.digest, budget.start, budget.batch, balanced]
         series = Series(
             "labelling", key, len(budget.counts), BASELINE, rounds.next_round, rounds.tables
         )
-        return Asked(record={"active": budget}, series=[series])
+        record = {"active": budget, "first_labels": "balanced" if balanced else "random"}
+        return Asked(record=record, series=[series])
 
     def leaders(
         self, record: Any, rows: Callable[[str], pd.DataFrame], unranked: Collection[str]

@@ -100,6 +100,11 @@ def findings(view: View, curves: Curves) -> list[str]:
     used = {x: int(rows["validation_labels"].max()) for x, rows in curves.rows.items()}
     users = [label for label, count in used.items() if count]
     extra = counted(max(used.values()), "validation label")
+    if view.record.first_labels == "balanced":
+        sentences.append(
+            f"The first {curves.counts[0]:,} labels were drawn evenly from the classes."
+        )
+    users = ["Every method"] if users[1:] and len(users) == len(used) else users
     sentences.append(
         f"{listed(users, 8)} used {extra} besides, which the curves do not count."
         if users

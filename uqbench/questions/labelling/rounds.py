@@ -48,15 +48,14 @@ class Rounds:
     budget: Budget
     pool: Subset
     test: Subset
+    balanced: bool
+    """Whether the first labels are spread evenly over the classes."""
 
     def next_round(
         self, refit: Callable[[Subset], Refitted], seed: int, earlier: Sequence[Round]
     ) -> Round:
         """The last round asks too, so that a longer run can go on from it."""
-        if earlier:
-            new = earlier[-1]["asked"]
-        else:  # NumPy keeps the stream of RandomState fixed across versions
-            new = np.random.RandomState(seed).permutation(len(self.pool))[: self.budget.start]
+        new = earlier[-1]["asked"] if earlier else self._start(seed)
         labelled = np.concatenate([*(each["new"] for each in earlier), new])
         fitted = refit(self.pool.where(labelled))
         correct, losses = fitted.judged(self.test)
@@ -82,3 +81,11 @@ class Rounds:
             "active": curve.assign(correct=curve["correct"].map(bytes)).drop(columns="asked"),
             "chosen": pd.DataFrame({"labels": counts, "index": positions, "id": chosen.ids}),
         }
+
+    def _start(self, seed: int) -> np.ndarray:
+        # NumPy keeps the stream of RandomState fixed across versions.
+        order = np.random.RandomState(seed).permutation(len(self.pool))
+        if self.balanced:
+            turns = pd.Series(order).groupby(self.pool.labels[order]).cumcount()
+            order = order[np.argsort(turns.to_numpy(), kind="stable")]
+        return order[: self.budget.start]
