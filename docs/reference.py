@@ -172,7 +172,7 @@ def methods_page() -> Iterator[str]:
     selectors = [kind for kind in methods if kind.selects_only]
     post_hoc = [x for x in methods if issubclass(x, uqbench.PostHoc) and x not in selectors]
     trained = [kind for kind in methods if kind not in post_hoc + selectors]
-    sections = {
+    sections: dict[str, list[Any]] = {
         "Post-hoc methods": post_hoc,
         "Methods that train networks": trained,
         "Methods that only choose inputs to label": selectors,

@@ -115,7 +115,7 @@ def their_rounds(method: str, count: int, budget: list[int]) -> Work:
 
 
 def alike_curves(curves: list[list[float]]) -> None:
-    np.testing.assert_allclose(*map(np.mean, curves), atol=0.05)
+    np.testing.assert_allclose(np.mean(curves[0]), np.mean(curves[1]), atol=0.05)
 
 
 def selecting(method: str, count: int, batch: int) -> Work:

@@ -82,6 +82,7 @@ def run_speed(*arguments):
     [
         pytest.param(["cnn-step", "softmax-epoch", "recipes", "inference"], marks=pytest.mark.slow),
         pytest.param(["pytorch-ood", "imagenet-scale", "frozen-duq"], marks=pytest.mark.slow),
+        pytest.param(["rounds-margin", "select-badge"], marks=pytest.mark.slow),
         pytest.param(list(ON_GPU), marks=[pytest.mark.gpu, NEEDS_CUDA]),
     ],
     ids=" ".join,

@@ -72,7 +72,10 @@ def store(run, benchmark, method, out, inputs):
 
 
 if __name__ == "__main__":
-    folder, methods = Path(sys.argv[1]), sorted(load_registry().methods)
+    folder, methods = (
+        Path(sys.argv[1]),
+        sorted(x for x, kind in load_registry().methods.items() if not kind.selects_only),
+    )
     labels = [*methods, "knn@duq"]
     folder.mkdir()
     with tempfile.TemporaryDirectory() as name:

@@ -21,7 +21,11 @@ from uqbench.detector.tracing import traced
 from uqbench.inputs.images.conversion import read_image
 from uqbench.plugins.registry import load_registry
 
-LABELS = [*sorted(load_registry().methods), "knn@duq", "mahalanobis@sngp"]
+LABELS = [
+    *sorted(x for x, kind in load_registry().methods.items() if not kind.selects_only),
+    "knn@duq",
+    "mahalanobis@sngp",
+]
 TAKE_GRADIENTS = {"odin"}
 EVERY_METHOD = """
 methods = {labels}

@@ -13,6 +13,7 @@ from uqbench.api import launch
 from uqbench.cli import app
 from uqbench.interface.method import NEEDS
 from uqbench.jobs.checks import CHECKS
+from uqbench.jobs.choice_checks import CHOICE_CHECKS
 from uqbench.plugins.registry import Registry
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -38,6 +39,7 @@ def test_the_tutorials_commands_do_what_it_says(write, tmp_path, monkeypatch):
             printed += result.output
     for label in ("tutorial-idea", "box", "unit-logits", "box@unit-logits"):
         assert f"score {label}, seed 0" in printed
+    assert "labelling by each-class, seed 0" in printed
 
 
 def test_the_tutorials_entry_point_is_found(write, tmp_path, monkeypatch):
@@ -54,5 +56,5 @@ def test_the_tutorials_entry_point_is_found(write, tmp_path, monkeypatch):
 
 def test_the_tutorial_names_the_whole_api_and_every_need_and_check():
     expected = [f"`{name}`" for name in uqbench.__all__] + [f'| `"{need}"` |' for need in NEEDS]
-    expected += [f"| {check} |" for check in CHECKS]
+    expected += [f"| {check} |" for check in CHECKS | CHOICE_CHECKS]
     assert [text for text in expected if text not in TUTORIAL] == []

@@ -72,6 +72,18 @@ def test_a_run_in_a_worker_exports_a_detector_for_either_device(tmp_path, cache)
     )
 
 
+def test_rounds_of_labelling_learn_as_on_the_cpu(tmp_path, cache):
+    flags = {"train": "digits", "active": (30, 30, 1), "backbone": "bald-cnn", "size": 16}
+    flags |= {"methods": "badge,core-set,typiclust,power-bald", "max_steps": 200, "epochs": 5}
+    runs = [
+        uqbench.run(**flags, device=x, out=tmp_path / str(at))
+        for at, x in enumerate((DEVICE, "cpu"))
+    ]
+    assert not [each for each in runs[0].record.problems if each.kind != "warning"]
+    actual, expected = (each.active["accuracy"] for each in runs)
+    assert actual.mean() == pytest.approx(expected.mean(), abs=0.08) and actual.min() > 0.4
+
+
 def test_compare_gives_the_cpus_scores_and_leaves_the_model_where_it_was():
     torch.manual_seed(0)
     nn = torch.nn

@@ -215,7 +215,7 @@ def test_a_slow_method_can_have_fewer_seeds(active):
 def test_a_classifier_that_was_trained_elsewhere_is_refused():
     data = torch.randn(60, 4), torch.arange(60) % 3
     with pytest.raises(BadInput, match="uqbench cannot train it again"):
-        uqbench.compare(torch.nn.Linear(4, 3), train=data, test=data, ood=data, active=(4, 4, 1))
+        uqbench.compare(torch.nn.Linear(4, 3), train=data, test=data, active=(4, 4, 1))
 
 
 @pytest.mark.parametrize("budget", ["20,40", "0,40,9", "20,40,2.5", "a,b,c", "20,40,1001"])

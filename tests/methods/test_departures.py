@@ -8,7 +8,15 @@ from uqbench.experiment.configured import Labels
 from uqbench.networks.architecture import Architecture
 from uqbench.plugins.registry import load_registry
 
-NEVER_THE_PAPERS = {"mahalanobis", "layer-mahalanobis", "laplace", "swag", "evidential"}
+NEVER_THE_PAPERS = {
+    "mahalanobis",
+    "layer-mahalanobis",
+    "laplace",
+    "swag",
+    "evidential",
+    "core-set",
+    "typiclust",
+}
 
 
 def departures(name, network="small-resnet", about=None, **options):

@@ -66,7 +66,7 @@ class Checker:
 
     def checks_of(self, label: str) -> dict[str, partial[None]]:
         """Those of its scores, and those of its choices if it makes them in a way of its own."""
-        subject, checks = Subject(self, label), {}
+        subject, checks = Subject(self, label), dict[str, partial[None]]()
         method = self.registry.method(subject.configured.method)
         if not method.selects_only:
             checks |= {name: partial(check, subject) for name, check in CHECKS.items()}

@@ -81,7 +81,8 @@ def direction(chooser: Chooser) -> None:
 
 def repeats(chooser: Chooser) -> None:
     fits = chooser.fitted, chooser.refitted(chooser.labelled)
-    if not np.array_equal(*(each.choose(chooser.pool, BATCH) for each in fits)):
+    first, second = (each.choose(chooser.pool, BATCH) for each in fits)
+    if not np.array_equal(first, second):
         raise CheckFailed(
             "With one seed it chose two different batches. Draw from torch, numpy.random or "
             "random, whose global generators uqbench seeds, and keep nothing in the class."
