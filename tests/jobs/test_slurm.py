@@ -54,6 +54,14 @@ def test_a_cancelled_job_is_noticed_without_sacct(processes):
     assert problem.method == "held" and "CANCELLED" in problem.reason
 
 
+def test_rounds_of_labelling_are_a_job_for_each_method(processes):
+    earlier = len(queue("%i", "all"))
+    run = processes.start("--slurm", "--methods", "margin", "--active", "8,8,2", "--max-steps", "5")
+    assert run.wait() == 0, run.log()
+    assert len(queue("%i", "all")) - earlier == 3  # with random, and the plugin
+    assert load_run(processes.folder / "out").active["labels"].tolist() == [8, 16, 24] * 3
+
+
 def test_an_option_that_sbatch_refuses_is_bad_input(processes):
     run = processes.start("--slurm", "--sbatch", "partition=nowhere")
     assert run.wait() == 2

@@ -13,6 +13,7 @@ from uqbench import BadInput
 from uqbench.cli import app
 from uqbench.questions.labelling.curves import CHOSEN, Curves
 from uqbench.questions.labelling.rounds import Budget
+from uqbench.report.answers import answers
 from uqbench.report.findings import findings
 from uqbench.report.tables import tables_of
 from uqbench.report.view import View
@@ -54,7 +55,25 @@ def test_labels_needed_are_interpolated_and_must_keep_the_accuracy():
     assert quick.low < quick.mean == pytest.approx(25) and 25 < quick.high < 27
     assert curves.labels_needed("lucky").mean == pytest.approx(35)
     assert curves.labels_needed("slow") == (np.inf, np.inf, np.inf)
-    assert curves.best(CHOSEN) == ["quick"] and curves.labels_needed("random") is None
+    assert curves.labels_needed("random") is None
+
+
+def test_a_single_seed_rules_no_method_out(active):
+    low, high = [0.5, 0.6], [0.5, 0.9]
+    seeds = {"random": [low, low], "good": [high, high], "once": [low]}
+    curves = curves_of({label: with_accuracies(*own) for label, own in seeds.items()})
+    assert curves.best(CHOSEN) == ["good", "once"]
+    said = " ".join(findings(View(active(["margin", "core-set"]), "rows")))
+    assert "One seed settles nothing" in said and "against random" not in said
+
+
+def test_further_questions_leave_the_curves_as_they_are_and_say_what_is_missing(active, tmp_path):
+    alone, shifted = active(["margin"]), active(["softmax"], keys="shift = 'test.csv'")
+    view = View(merged := merge({tmp_path / "a": shifted, tmp_path / "b": alone}), "rows")
+    assert not merged.record.problems and view.took_part.keys() == {"random", "softmax", "margin"}
+    assert not any("unfamiliar" in row.label for row in answers([view]).rows)
+    (warning,) = active(["margin"], keys="shift = 'test.csv'").record.problems
+    assert "go untested" in warning.reason
 
 
 def test_a_gain_is_paired_on_the_seeds_and_the_inputs_that_both_have():
@@ -91,7 +110,7 @@ def test_the_tables_tell_a_methods_choices_from_its_network(active):
     assert rows["bald"]["own gain"].value == pytest.approx(means["bald"] - means["random@bald"])
     assert [x.label for x in gains.rows if x.tags] == ["bald", "random@bald", "ensemble"]
     said = " ".join(findings(view))
-    assert "The gain of ensemble is partly that of another network" in said
+    assert "The gain of ensemble is partly that of another classifier" in said
     assert "temperature used 12 validation labels besides" in said
 
 
@@ -120,6 +139,7 @@ def test_the_command_writes_curves_that_open_again(blobs, tmp_path, monkeypatch,
     assert run.table("labelling").set_index("method")["mean accuracy"]["margin"] == pytest.approx(
         mean
     )
+    assert ("mean gain" in run.table()) != bool(ood)
     assert "--active 8,6,2" in run.record.provenance[0].command
     assert (tmp_path / "run/figures/rows-learning.pdf").stat().st_size
     assert "Learning curves" in (tmp_path / "run/report.html").read_text("utf-8")

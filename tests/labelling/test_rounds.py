@@ -1,5 +1,7 @@
 """Rounds of labelling through the engine: what a method may see, and what is cached."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -239,7 +241,8 @@ def test_texts_work_frozen_and_fine_tuned(bench, intents, tiny_encoder, tmp_path
         """,
         max_steps=60,
     )
-    assert not failures(run) and run.active.query("labels == 21")["accuracy"].min() > 0.6
+    assert not failures(run) and len(run.chosen) == 4 * 21
+    assert run.active.groupby("method")["accuracy"].max().min() > 0.8
 
 
 @pytest.mark.slow(seconds=30)
@@ -261,6 +264,8 @@ def test_every_method_takes_part_on_images_with_classes_missing(bench):
 
 @pytest.mark.slow
 def test_workers_give_the_curves_of_one_process(active, cache, monkeypatch, tmp_path):
-    shared = active(["badge", "bald"], workers=2, threads=1, seeds=2)
+    run = partial(active, ["badge", "bald"], keys="recipe.max_steps = 20", max_steps=None, seeds=2)
+    shared = run(workers=2, threads=1)
     monkeypatch.setenv("UQBENCH_CACHE", str(tmp_path / "another"))
-    pd.testing.assert_frame_equal(shared.active, active(["badge", "bald"], seeds=2).active)
+    pd.testing.assert_frame_equal(shared.active, run().active)
+    assert len(shared.active) == 18

@@ -83,6 +83,22 @@ def test_one_table_that_is_partly_labelled_is_both(blobs, labelled, method):
     assert f"With {len(labelled)} labels, {method} chose" in said
 
 
+def test_minus_one_stands_for_no_label_unless_it_may_be_a_class(blobs):
+    features, known = blobs(100).iloc[:, :6].to_numpy(), np.arange(100) % 5 == 0
+    line = "--train all.npz --pool all.npz --count 99 --backbone identity"
+    np.savez("all.npz", features=features, labels=np.where(known, np.arange(100) // 25, -1))
+    assert "With 20 labels, margin chose 80" in select(line)[1]
+    np.savez("all.npz", features=features, labels=np.where(known, np.arange(100) // 50, -1))
+    assert "--classes" in select(line, 2)[1]
+    assert {*select(f"{line} --classes 0,1")[0]["prediction"]} == {0, 1}
+    assert "100 labelled already" in select(f"{line} --classes=-1,0,1", 2)[1]
+
+
+def test_a_pool_that_is_named_twice_counts_once():
+    chosen, _ = select(f"{ROWS} --pool pool.csv --pool ./pool.csv --count 200 --independent")
+    assert len(chosen) == chosen["path"].nunique() == 100
+
+
 def test_the_form_of_the_pool_changes_nothing():
     pool = pd.read_csv("pool.csv")
     np.savez("pool.npz", features=pool.to_numpy())
@@ -132,6 +148,7 @@ def test_texts_come_from_tables_and_lines(intents, tiny_encoder, tmp_path):
     ("line", "cause"),
     [
         ("--count 5", "--pool is missing"),
+        (f"{ROWS} --train pool.csv --pool pool.csv --count 5", "--train takes one"),
         ("--pool pool.csv", "--count is missing"),
         ("--pool pool.csv --count 0", "count"),
         ("--pool none.csv --count 5", "no file or folder none.csv"),

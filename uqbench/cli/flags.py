@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from uqbench.messages.errors import BadInput
 from uqbench.messages.flags import Declared, spelt
 
 
@@ -21,7 +22,7 @@ def signature(command: Callable[..., None], flags: Mapping[str, Declared]) -> in
             rich_help_panel=flag.about.panel,
             envvar=flag.about.variable,
         )
-        kind: Any = bool if bool in flag.types else list[str] if many else str
+        kind: Any = bool if bool in flag.types else list[str] if many or flag.about.once else str
         typed, keyword = Annotated[kind | None, option], inspect.Parameter.KEYWORD_ONLY
         parameters.append(inspect.Parameter(name, keyword, default=None, annotation=typed))
     return inspect.Signature(parameters)
@@ -29,6 +30,10 @@ def signature(command: Callable[..., None], flags: Mapping[str, Declared]) -> in
 
 def joined(flags: Mapping[str, Declared], values: dict[str, Any]) -> dict[str, Any]:
     """A flag that takes commas may be repeated too."""
+    for name in (x for x, value in values.items() if flags[x].about.once and value):
+        if values[name][1:]:
+            raise BadInput(f"{spelt(name)} takes one value. Put all of it in one folder or table.")
+        values = values | {name: values[name][0]}
     with_commas = [
         x for x, value in values.items() if flags[x].about.commas and type(value) is list
     ]

@@ -240,7 +240,7 @@ def _choose_benchmark(record: RunRecord, name: str | None) -> str:
     if (jobs := [x for x in record.scores if x.benchmark == name]) and not any(x.key for x in jobs):
         raise BadInput(
             f"{name} only fitted its methods on a few labels, round by round, so there is no "
-            "model to export. Run again with --ood, which trains on all of them."
+            "model to export. Run again with --ood and a method that has a score."
         )
     if "validation" not in benchmark.splits:
         raise BadInput(

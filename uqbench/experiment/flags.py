@@ -62,7 +62,7 @@ FLAGS = flags_of(dict(_KEYS) | RunFlags.model_fields)
 
 
 class SelectFlags(Settings):
-    train: Annotated[str | None, _WHAT] = None
+    train: Annotated[str | None, Flag("Options", once=True)] = None
     """The inputs that have labels, in any form that `uqbench run` reads. Rows of a table that have
     none yet are left out, so one table can be the pool too."""
     pool: Annotated[Names, _WHAT, Field(min_length=1)]

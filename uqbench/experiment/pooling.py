@@ -17,12 +17,13 @@ from uqbench.inputs.images.files import IMAGE_SUFFIXES
 from uqbench.inputs.kind import InputKind
 from uqbench.inputs.reader import Reader
 from uqbench.inputs.subset import Subset
+from uqbench.inputs.text.kind import Texts
 from uqbench.interface.dataset import Data
 from uqbench.messages.errors import BadInput
 from uqbench.plugins.registry import Registry
 from uqbench.store.mapped import stacked
 
-POOL = "pool"
+POOL, NO_LABEL = "pool", "-1"
 Opened = tuple[Reader, str]
 """With the split that is meant."""
 
@@ -51,7 +52,7 @@ def prepare_pool(spec: Benchmark, labelled: bool, pools: list[str], registry: Re
         inside = _opened(lenient, pools[:1], None, None)[0][0]
     network = choose_network(spec, inside, Path())
     kind = chosen_kind(spec, network, inside)
-    opened = _opened(lenient, pools, inside, kind)
+    opened = _opened(lenient, pools, inside, kind if labelled else None)
     for reader, _ in opened:
         reader.require_like(inside)
     readers = [inside, *(reader for reader, _ in opened)]
@@ -60,6 +61,12 @@ def prepare_pool(spec: Benchmark, labelled: bool, pools: list[str], registry: Re
     sets = {
         x: Subset.whole(inside.name, inside.load(x, kind), True) for x in inside.splits if labelled
     }
+    if labelled and _marks_unlabelled(inside, spec):
+        mark = inside.class_names.index(NO_LABEL)
+        sets = {name: each.where(each.labels != mark) for name, each in sets.items()}
+        inside.notes.append(
+            f"{inside.name}: skipped those with the label {NO_LABEL}, as having none."
+        )
     pool = Subset.whole(POOL, _joined(opened, kind), labelled=False)
     splits = {name: each.where(~kind.are_empty(each)) for name, each in sets.items()}
     splits = {name: each for name, each in splits.items() if name != "test" and len(each)}
@@ -77,13 +84,28 @@ def prepare_pool(spec: Benchmark, labelled: bool, pools: list[str], registry: Re
         len(x.ids) if isinstance(x, FileReader) else len(x.load(split, kind).inputs)
         for x, split in opened
     )
-    return Pooled(prepared, [*sets.values()], listed - len(pool))
+    return Pooled(prepared, [*filter(len, sets.values())], listed - len(pool))
+
+
+def _marks_unlabelled(inside: Reader, spec: Benchmark) -> bool:
+    """Whether the label −1 stands for none, as it does in scikit-learn."""
+    if NO_LABEL not in (names := inside.class_names) or NO_LABEL in (spec.classes or ()):
+        return False
+    if not spec.classes and (len(names) <= 3 or sum(x.startswith("-") for x in names) > 1):
+        raise BadInput(
+            f"In {spec.train}, {NO_LABEL} may be a class or may mark inputs without a label. List "
+            "the real classes in --classes."
+        )
+    return True
 
 
 def _opened(
     origins: Origins, names: list[str], like: Reader | None, kind: InputKind | None
 ) -> list[Opened]:
-    """Files that each hold one input are read together, folder by folder."""
+    """Files that each hold one input are read together, folder by folder.
+
+    `kind` is that of the labelled data, which says whether a text file is one input.
+    """
 
     def folder_if_single(name: str) -> Path | None:
         path = Path(name).expanduser()
@@ -95,12 +117,24 @@ def _opened(
         files = [*run]
         for name in files if folder is None else [f"{folder}/"]:
             how: dict[str, Any] = (
-                {"partly": True} if like is None else read_like(like, origins.is_file(name))
+                _as_the_first(Path(name))
+                if like is None
+                else read_like(like, origins.is_file(name))
             )
             how |= {"logits": False, "only": [Path(x).name for x in files if folder]}
             reader, split = origins.open(POOL, name, labelled=False, **how)
             opened.append((reader, split or reader.split_for("train")))
     return opened
+
+
+def _as_the_first(path: Path) -> dict[str, Any]:
+    """How to read a pool that settles the kind of input. A text file may list images or not."""
+    if path.suffix.lower() != ".txt" or not path.expanduser().is_file():
+        return {"partly": True}
+    with path.expanduser().open(encoding="utf-8-sig", errors="replace") as file:
+        words = file.read(10_000).lower().split()
+    lists = sum(word.endswith(IMAGE_SUFFIXES) for word in words) > len(words) / 10
+    return {"partly": True, "expected": None if lists else Texts}
 
 
 def _joined(opened: list[Opened], kind: InputKind) -> Data:

@@ -30,6 +30,7 @@ def candidates(
         skipped[reason] += subset.where(unwanted).ids
         return subset.where(~unwanted) if unwanted.any() else subset  # which keeps its hashes
 
+    pool = without(pool, pd.Series(pool.ids).duplicated().to_numpy(), "given twice")
     known = {content for each in labelled for content in each.row_hashes}
     pool = without(pool, np.array([content in known for content in pool.row_hashes]), LABELLED)
     if len(pool):

@@ -28,6 +28,10 @@ from uqbench.store import variants
 from uqbench.store.files import data_folder
 
 _ONLY_SELECTS = "It only chooses inputs to label, which this benchmark does not ask for (`active`)."
+_NO_SCORES = (
+    "Its methods only choose inputs to label, so its OoD sets and other questions go untested. "
+    "Add a method that has a score."
+)
 
 
 @dataclass
@@ -246,6 +250,8 @@ class Plan:
                         planned.method_jobs.append(
                             _method_jobs(serving, parts(serving), context, label, configured, seed)
                         )
+        if prepared.fits_on_all_labels and planned.series_jobs and not planned.method_jobs:
+            self._note("warning", name, None, _NO_SCORES)
 
 
 def _listed(source: Source, named: list[str] | None) -> list[str]:

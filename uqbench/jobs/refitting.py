@@ -10,6 +10,7 @@ from torch import Tensor
 from uqbench.experiment.configured import ConfiguredMethod
 from uqbench.inputs.subset import Subset
 from uqbench.interface.method import Pool, Prediction
+from uqbench.interface.posthoc import PostHoc
 from uqbench.jobs.fitted import Fitted
 from uqbench.jobs.tuning import tune
 from uqbench.messages.errors import Unmet
@@ -38,9 +39,9 @@ class Refitted:
             self.validation_labels = len(validation)
             if len(usable := self._in_known_classes(validation)):
                 splits["validation"] = usable
-        own = "training" in configured.needs(source.registry)
-        self.has_own_network = own or configured.networks(source.registry) > 1
-        """Whether it predicts with anything but the one classifier that methods share."""
+        plain = getattr(type(self._method), "log_probabilities", None) is PostHoc.log_probabilities
+        self.has_own_network = not plain or "training" in configured.needs(source.registry)
+        """Whether it may predict otherwise than the one classifier that methods share."""
         self.fitted: Fitted | None = None
         if len(self.known) > 1:
             names = [self.classes[at] for at in self.known]

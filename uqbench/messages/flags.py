@@ -25,6 +25,8 @@ class Flag:
     """What its text names. For data, `compare` takes the object itself."""
     some: str = ""
     """If the key is true for all or else a list, the name of the flag that takes the list."""
+    once: bool = False
+    """Whether a repeat is refused. Otherwise the last value counts, unless it takes a list."""
     with_suite: bool = True
     """Whether it can change a suite's benchmarks. Otherwise it makes a benchmark."""
     recorded: bool = True

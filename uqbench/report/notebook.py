@@ -38,11 +38,15 @@ class ReportedRun(Run):
         reported.folder = run.folder
         return reported
 
-    def table(self, kind: str = "detection", benchmark: str | None = None) -> pd.DataFrame:
-        """One of the report's tables, with the columns of its CSV file."""
+    def table(self, kind: str | None = None, benchmark: str | None = None) -> pd.DataFrame:
+        """One of the report's tables, with the columns of its CSV file.
+
+        The default is "detection", or the first table of a run that has none of that kind.
+        """
         view = self._view(benchmark)
         tables = {table.kind: table for table in tables_of(view)}
         tables.setdefault("departures", departures_table(view))  # to have none is an answer too
+        kind = kind or ("detection" if view.methods else next(iter(tables)))
         return frame_of_table(tables[_chosen("table", kind, tables)])
 
     def paper_table(self, **options: Any) -> PaperTable:

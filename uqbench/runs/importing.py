@@ -64,6 +64,11 @@ def imported_run(path: Path, like: Run, label: str, command: str) -> Run:
             )
             continue
         benchmark, inputs = like.record.benchmarks[name], like.rows("inputs", name)
+        if not benchmark.ood and "prediction" not in table and "predicted_class" not in table:
+            raise BadInput(
+                f"{name!r} has no OoD set, and {path.name} no `prediction`, so its scores can be "
+                "tested against nothing."
+            )
         method = MethodRecord(method=label, source=IMPORTED, cost="imported")
         method.note = "Scores made outside uqbench, which cannot check what they were trained on."
         record.benchmarks[name] = benchmark.model_copy(update={"methods": {label: method}})

@@ -93,6 +93,7 @@ def _benchmarks(runs: Mapping[Path, Run]) -> dict[str, BenchmarkRecord]:
             own.splits = {**own.splits, **other.splits}
             own.classifiers = own.classifiers | other.classifiers
             own.frame_limits = own.frame_limits or other.frame_limits
+            own.recipe_of_rounds = own.recipe_of_rounds or other.recipe_of_rounds
             own.credits = own.credits | other.credits
             own.notes = _distinct([*own.notes, *other.notes])
             own.references = _distinct([*own.references, *other.references])
@@ -147,6 +148,8 @@ def _relative_to(
         {"backbone": each.backbone, "preprocessing": each.preprocessing, **each.recipe}
         for each in (merged, own)
     )
+    if merged.recipe_of_rounds and own.recipe_of_rounds:
+        base["rounds"], used["rounds"] = merged.recipe_of_rounds, own.recipe_of_rounds
     if base == used or method.source == IMPORTED:
         return method
     recipe = {key: value for key, value in (used | method.recipe).items() if base.get(key) != value}

@@ -81,6 +81,8 @@ class BenchmarkRecord(_OF_QUESTIONS, BaseModel):
     """The names of the features, if a table gave them."""
     backbone: str
     recipe: dict[str, Any]
+    recipe_of_rounds: dict[str, Any] = {}
+    """What takes its place on a small part of the training split."""
     preprocessing: dict[str, Any]
     splits: dict[str, SplitRecord]
     """Under "test" and, if they exist, "train", "validation", "validation_ood", "auxiliary"."""

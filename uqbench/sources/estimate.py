@@ -37,8 +37,10 @@ def training_estimate(
         return None
     unit = next((name for name, size in UNITS.items() if seconds >= 2 * size), "seconds")
     rounded = math.ceil(float(f"{seconds / UNITS[unit]:.2g}"))
+    bound = "at most " * any(recipe.patience for recipe, _ in trainings)
     sentence = (
-        f"Training takes {steps:,} steps, or roughly {rounded:,} {unit} on this machine's CPU."
+        f"Training takes {bound}{steps:,} steps, or roughly {rounded:,} {unit} on this "
+        "machine's CPU."
     )
     if much_memory:
         sentence += (

@@ -117,8 +117,10 @@ class Trained(StoredNetworks):
     def describe(self) -> dict[str, Any]:
         notes = [FINE_TUNED] if self.prepared.network.pretrained else []
         notes += [FIXED_WORDS] * bool(self.architecture.tokeniser)
-        recipe = self.recipe if self.prepared.fits_on_all_labels else self._recipe_on(1)
-        return super().describe() | {"recipe": recipe.recorded(), "notes": notes}
+        own: dict[str, Any] = {"recipe": self.recipe.recorded(), "notes": notes}
+        if self.prepared.series:
+            own["recipe_of_rounds"] = self._recipe_on(1).recorded()
+        return super().describe() | own
 
     def trainer(self, configured: ConfiguredMethod, seed: int, member: int) -> Trainer:
         method, splits = configured.for_training(self.registry), self.prepared.splits

@@ -60,8 +60,7 @@ class Curves:
         self, label: str, points: Points, over: str = BASELINE, theirs: Points | None = None
     ) -> Estimate | None:
         """Paired on the seeds that both have. `theirs` are the other's points, if they differ."""
-        seeds = [seed for seed in self.seeds[label] if seed in self.seeds.get(over, ())]
-        if label == over or not seeds:
+        if label == over or not (seeds := self.shared_seeds(label, over)):
             return None
         pair = {
             label: self._measured(label, points, seeds),
@@ -81,14 +80,18 @@ class Curves:
         return Estimate(mean, high, low)
 
     def leaders(self, points: Points) -> dict[str, bool]:
-        """For each method that is ranked, whether it could be the best."""
-        if not (measured := {label: self._measured(label, points) for label in self.ranked}):
-            return {}
+        """For each method that is ranked, whether it could be the best.
+
+        Seeds differ far more than test sets do, so a single one rules nothing out.
+        """
+        kept = dict.fromkeys(self.ranked, True)
+        if not (measured := {x: self._measured(x, points) for x in kept if self.seeds[x][1:]}):
+            return kept
         values, variances = (
             [x.values for x in measured.values()],
             paired_variances(measured, self._sampling),
         )
-        return dict(
+        return kept | dict(
             zip(
                 measured,
                 could_be_best(values, variances, self._sampling.units).tolist(),
@@ -100,6 +103,18 @@ class Curves:
         """Those that could be, with the best mean first."""
         kept = [label for label, could in self.leaders(points).items() if could]
         return sorted(kept, key=lambda label: -self._measured(label, points).mean)
+
+    def has_own_classifier(self, label: str) -> bool:
+        """Whether it predicts otherwise than the baseline does, even from the same labels."""
+        if not self.rows[label]["own_network"].any():
+            return False
+        if not (seeds := self.shared_seeds(label)):
+            return True
+        ours, theirs = (self._measured(x, 0, seeds).influence for x in (label, BASELINE))
+        return not np.array_equal(ours, theirs)
+
+    def shared_seeds(self, label: str, other: str = BASELINE) -> list[int]:
+        return [seed for seed in self.seeds[label] if seed in self.seeds.get(other, ())]
 
     def by_chance(self, label: str) -> str | None:
         """The label that gives this one's network random labels, if that is not the baseline."""

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from uqbench.report.view import View
 
 MOST_COLUMNS = 10
-OWN_NETWORK = "own network"
 
 
 def curves_of(view: View) -> Curves | None:
@@ -81,21 +80,26 @@ def findings(view: View, curves: Curves) -> list[str]:
         return []
     leader, *ties = best
     figure = f"the highest {span(curves)}, {curves.accuracy(leader, CHOSEN).mean:.3f}"
-    scope = "With one seed, labels" if len(curves.seeds[leader]) == 1 else "Labels"
     rest = f", but {listed(ties)} could be the best too" if ties else ""
-    sentences = [f"{scope} chosen by {leader} give {figure}{rest}."]
-    if gain := curves.gain(leader, CHOSEN):
+    sentences = [f"Labels chosen by {leader} give {figure}{rest}."]
+    if single := [label for label in curves.ranked if not curves.seeds[label][1:]]:
+        who = "" if single == curves.ranked else f" for {listed(single, 8)}"
+        sentences.append(
+            f"One seed{who} settles nothing, since other first labels can turn the order round. "
+            "Its intervals cover the test set only. Take about ten seeds."
+        )
+    gains = {x: curves.gain(x, CHOSEN) for x in curves.ranked if curves.shared_seeds(x)[1:]}
+    if gain := gains.get(leader):
         clear = "" if gain.low > 0 else ", which is no clear gain"
         bounds = f"{signed(gain.low)} to {signed(gain.high)}"
         sentences.append(f"That is {signed(gain.mean)} ({bounds}) against {BASELINE}{clear}.")
-    gains = {label: curves.gain(label, CHOSEN) for label in curves.ranked}
     if worse := [label for label, each in gains.items() if each and each.high < 0]:
         sentences.append(f"Clearly behind {BASELINE}: {listed(worse, 8)}.")
-    own = [x for x, rows in curves.rows.items() if rows["own_network"].any()]
+    own = [label for label in curves.rows if curves.has_own_classifier(label)]
     if mixed := [x for x in own if not (curves.by_chance(x) or x.lower().startswith(BASELINE))]:
         sentences.append(
-            f"The gain of {listed(mixed, 8)} is partly that of another network. A pairing such as "
-            f"{BASELINE}@duq tells the two apart."
+            f"The gain of {listed(mixed, 8)} is partly that of another classifier. Where a method "
+            f"trains one network, a pairing such as {BASELINE}@duq tells the two apart."
         )
     used = {x: int(rows["validation_labels"].max()) for x, rows in curves.rows.items()}
     users = [label for label, count in used.items() if count]
@@ -157,7 +161,7 @@ def _table(
     rows = []
     for label in view.record.methods:
         if label in curves.rows:
-            tags = [OWN_NETWORK] * bool(curves.rows[label]["own_network"].any())
+            tags = ["own classifier"] * curves.has_own_classifier(label)
             tags += view.tags(label, curves.seeds)
         else:
             tags = ["failed" if label in view.unranked else "skipped"]

@@ -141,7 +141,7 @@ class Novelty(Question):
         return asked
 
     def answer(self, view: View) -> tuple[list[str], str]:
-        return best_by(view, view.headline, view.name_of(view.headline))
+        return best_by(view, view.headline, view.name_of(view.headline)) if view.ood else ([], "")
 
     def tables(self, view: View) -> list[Table]:
         measures = by_set(view, [metric.name for metric in _PRECISION])
