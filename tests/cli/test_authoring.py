@@ -44,7 +44,7 @@ def test_a_taken_or_impossible_name_is_refused(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "file"),
     [
-        ("random", "random_method.py"),
+        ("math", "math_method.py"),
         ("torch", "torch_method.py"),
         ("model", "model.py"),
         ("GEN++v1.2", "gen_v1_2.py"),

@@ -25,6 +25,7 @@ from uqbench.training.versions import TRAINING_VERSION
 STORED = Path(__file__).with_name("trained.json")
 STEPS = {"schedule": "steps", "milestones": [1], "drop_last": False, "max_gradient_norm": 0}
 CASES = {name: ("softmax", {"backbone": name}) for name in BUILT_IN if name != IDENTITY} | {
+    "bald-cnn": ("softmax", {"backbone": "bald-cnn", "size": 16}),
     "timm": ("softmax", {"backbone": "test_resnet", "size": 16}),
     "augmented": ("softmax", {"recipe": {"crop_padding": 2, "flip": True}}),
     "resized crop": ("softmax", {"recipe": {"smallest_crop": 0.3}}),
