@@ -30,7 +30,7 @@ def select(line, status=0):
 
 
 def test_it_writes_the_smallest_margins_of_a_logistic_regression(blobs):
-    select(f"{ROWS} --pool pool.csv --count 7 --out next.csv")
+    select(f"{ROWS} --pool pool.csv --count 7 --method margin --out next.csv")
     chosen, train, pool = pd.read_csv("next.csv"), blobs(24), pd.read_csv("pool.csv")
     inputs = train.drop(columns="label")
     model = LogisticRegression(C=25 / inputs.var(ddof=0).sum(), tol=1e-9).fit(
@@ -73,7 +73,7 @@ def test_a_first_batch_needs_no_labels_and_reaches_every_cluster():
 
 
 @pytest.mark.parametrize(
-    ("labelled", "method"), [(range(0, 100, 5), "margin"), (range(5), "typiclust")]
+    ("labelled", "method"), [(range(0, 100, 5), "badge"), (range(5), "typiclust")]
 )
 def test_one_table_that_is_partly_labelled_is_both(blobs, labelled, method):
     table = blobs(100)
@@ -87,7 +87,7 @@ def test_minus_one_stands_for_no_label_unless_it_may_be_a_class(blobs):
     features, known = blobs(100).iloc[:, :6].to_numpy(), np.arange(100) % 5 == 0
     line = "--train all.npz --pool all.npz --count 99 --backbone identity"
     np.savez("all.npz", features=features, labels=np.where(known, np.arange(100) // 25, -1))
-    assert "With 20 labels, margin chose 80" in select(line)[1]
+    assert "With 20 labels, badge chose 80" in select(line)[1]
     np.savez("all.npz", features=features, labels=np.where(known, np.arange(100) // 50, -1))
     assert "--classes" in select(line, 2)[1]
     assert {*select(f"{line} --classes 0,1")[0]["prediction"]} == {0, 1}

@@ -37,8 +37,8 @@ NOTE = (
     "the input. An ensemble's members share the backbone, so they differ less than usual."
 )
 SOLVED = (
-    "The classifier's head is a logistic regression, which is the same for every seed. An "
-    "ensemble's other members weigh the training inputs at random."
+    "The classifier's head is a logistic regression, which no seed changes on the same labels. "
+    "An ensemble's other members weigh the training inputs at random."
 )
 _SOLVER = file_digest(Path(logistic.__file__))
 

@@ -51,10 +51,11 @@ def gains_table(view: View, curves: Curves) -> Table:
         cells = {x: _gain_cell(curves.gain(x, CHOSEN, other)) for x, other in own.items()}
         columns[Column("own gain", "Own gain ↑")] = cells
         caption += " Own gain: the mean gain over random labels for the method's own network."
-    used = {x: int(own["validation_labels"].max()) for x, own in curves.rows.items()}
-    if any(used.values()):
+    used = _validation_labels(curves)
+    if len({*used.values()}) > 1:
         cells = {label: Cell(f"{count:,}", count) for label, count in used.items()}
         columns[Column("validation labels", "Validation labels")] = cells
+    caption += f" {_validation_sentence(curves)}"
     if view.methods:
         caption += " The other questions are answered with all training labels."
     return _table(view, curves, "labelling", "Which inputs to label", caption, columns)
@@ -101,20 +102,23 @@ def findings(view: View, curves: Curves) -> list[str]:
             f"The gain of {listed(mixed, 8)} is partly that of another classifier. Where a method "
             f"trains one network, a pairing such as {BASELINE}@duq tells the two apart."
         )
-    used = {x: int(rows["validation_labels"].max()) for x, rows in curves.rows.items()}
-    users = [label for label, count in used.items() if count]
-    extra = counted(max(used.values()), "validation label")
     if view.record.first_labels == "balanced":
-        sentences.append(
-            f"The first {curves.counts[0]:,} labels were drawn evenly from the classes."
-        )
-    users = ["Every method"] if users[1:] and len(users) == len(used) else users
-    sentences.append(
-        f"{listed(users, 8)} used {extra} besides, which the curves do not count."
-        if users
-        else "No method used any validation labels besides."
-    )
-    return sentences
+        start = counted(curves.counts[0], "label")
+        sentences.append(f"The start of {start} was drawn evenly from the classes.")
+    return [*sentences, _validation_sentence(curves)]
+
+
+def _validation_labels(curves: Curves) -> dict[str, int]:
+    return {label: int(rows["validation_labels"].max()) for label, rows in curves.rows.items()}
+
+
+def _validation_sentence(curves: Curves) -> str:
+    used = _validation_labels(curves)
+    if not (users := [label for label, count in used.items() if count]):
+        return "No method used any validation labels besides."
+    who = "Every method" if len(users) == len(used) else listed(users, 8)
+    extra = counted(max(used.values()), "validation label")
+    return f"{who} used {extra} besides, which the curves do not count."
 
 
 def learning_figure(view: View) -> Sheet | None:
@@ -139,9 +143,10 @@ def learning_figure(view: View) -> Sheet | None:
                 axes.fill_between(curves.counts, low, high, color=style.colour, alpha=0.13, lw=0)
                 marker = style.marker if len(points) <= 20 else None
                 entries.append((line(axes, curves.counts, mean, style, marker=marker, ms=3), label))
-        # The same scale in every row. It goes by the means, as few seeds give very wide bands.
-        means = [x.mean for each in estimates.values() for x in each] + [0] * (estimates is gains)
-        room = max(0.01, 0.12 * (max(means) - min(means)))
+        # The same scale in every row. It cuts the widest bands, which few seeds make huge.
+        found = [x for each in estimates.values() for x in each]
+        means = [x.mean for x in found] + [0] * (estimates is gains)
+        room = max(0.01, 0.75 * float(np.median([x.high - x.low for x in found])))
         axes.set_ylim(min(means) - room, min(1.005, max(means) + room))
         axes.set_xlim(curves.counts[0], curves.counts[-1])
         sheet.legend(axes, entries)
