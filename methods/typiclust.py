@@ -38,7 +38,7 @@ class TypiClust(Selector):
 
     def choose_batch(self, pool: Pool, count: int) -> Tensor:
         labelled = len(pool.labelled_features)
-        features = torch.cat([pool.features, pool.labelled_features]) if labelled else pool.features
+        features = torch.cat([pool.features, *[pool.labelled_features] * bool(labelled)])
         clusters = clustered(features.numpy(), min(labelled + count, self.most_clusters))
         sizes = np.bincount(clusters)
         labels = np.bincount(clusters[len(pool) :], minlength=len(sizes))
@@ -83,4 +83,6 @@ def clustered(features: np.ndarray, count: int) -> np.ndarray:
     seeds, _ = kmeans_plusplus(features[: max(MOST_SEEDED, count)].astype(np.float64), count)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # of fewer distinct inputs than that
-        return KMeans(count, init=seeds, n_init=1, max_iter=MOST_STEPS).fit_predict(features)
+        # A tolerance would take a copy of the features, as would leaving their last bits alone.
+        means = KMeans(count, init=seeds, n_init=1, max_iter=MOST_STEPS, tol=0, copy_x=False)
+        return means.fit_predict(features)

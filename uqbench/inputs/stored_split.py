@@ -1,6 +1,7 @@
 """A split of stored inputs, which stay on the device if they are few enough."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +18,8 @@ _READER = ThreadPoolExecutor(1, "uqbench-reader")  # whose thread starts on firs
 
 class StoredSplit(Split):
     _resident: Tensor | None = None
+    _places: Tensor | None = None
+    """Where the resident inputs have those of a part."""
     _ahead: tuple[np.ndarray, Future[Tensor]] | None = None
     _reads_ahead = False
 
@@ -59,7 +62,14 @@ class StoredSplit(Split):
         return self._normalise(stored), labels
 
     def part(self, positions: np.ndarray, labels: np.ndarray) -> "StoredSplit":
-        return StoredSplit(self._mapped, self._rows[positions], labels, self._kind, self.device)
+        """With other labels. It shares the inputs, and so takes next to no memory."""
+        part, places = copy(self), sent(torch.from_numpy(positions), self.device)
+        vars(part).pop("_in_order", None)
+        Split.__init__(part, labels, self.shape, self.device)
+        part._rows = self._rows[positions]
+        part._lengths = None if self._lengths is None else self._lengths[positions]
+        part._places = places if self._places is None else self._places[places]
+        return part
 
     def placed(self, indices: Tensor) -> Tensor:
         """Move indices to where the data is, once, so that no step has to."""
@@ -72,7 +82,8 @@ class StoredSplit(Split):
     def _stored(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         placed = sent(indices, self.device)
         if self._resident is not None:
-            return self._resident.index_select(0, placed), self._labels[placed]
+            places = placed if self._places is None else self._places[placed]
+            return self._resident.index_select(0, places), self._labels[placed]
         rows, ahead, self._ahead = self._rows[indices.cpu().numpy()], self._ahead, None
         stored = ahead[1].result() if ahead and np.array_equal(ahead[0], rows) else self._read(rows)
         return sent(stored, self.device), self._labels[placed]

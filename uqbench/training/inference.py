@@ -55,9 +55,16 @@ def on_host(outputs: Outputs) -> Outputs:
 
 def forward(model: Model, split: Split, title: str = "") -> Outputs:
     """All of such a pass at once."""
+    whole: list[Tensor] = []
+    start = 0
     with passing(model, split, title) as batches:
-        features, logits = zip(*((each.features, each.logits) for each in batches), strict=True)
-    return Outputs(torch.cat(features), torch.cat(logits))
+        for batch in batches:  # into place, since joining them would take twice the memory
+            parts = batch.features, batch.logits
+            whole = whole or [each.new_empty(len(split), *each.shape[1:]) for each in parts]
+            for own, part in zip(whole, parts, strict=True):
+                own[start : start + len(part)] = part
+            start += len(batch.features)
+    return Outputs(whole[0], whole[1])
 
 
 def predict_inputs(method: Method, inputs: Tensor, classes: int | None = None) -> Prediction:
