@@ -1,6 +1,6 @@
 """Passes under dropout that skip the dropped channels.
 
-All inputs share a pass's masks, so a dropped channel need be neither computed nor read. At a rate
+A batch shares each pass's masks, so a dropped channel need be neither computed nor read. At a rate
 of 0.5 that leaves a quarter of the arithmetic. The layers before the first dropout run only once.
 """
 

@@ -16,8 +16,8 @@ class BALD(Method):
 
         H[(1/T) Σ_t p_t] − (1/T) Σ_t H[p_t]
 
-    p_t are the probabilities of a pass with dropout left on. The network is that of `mc-dropout`,
-    and all inputs get the same T masks.
+    p_t are the probabilities of a pass with dropout left on. The network is that of `mc-dropout`.
+    The inputs that pass through it together share their T masks, and the next ones get others.
     """
 
     name = "bald"

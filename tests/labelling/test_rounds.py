@@ -112,6 +112,17 @@ def test_a_plugin_that_knows_nothing_of_labelling_asks_for_its_least_sure(active
     assert asked[8:] == blobs(120)["u"].drop(asked[:8]).nlargest(6).index.tolist()
 
 
+def test_each_part_of_a_large_pool_is_scored_with_noise_of_its_own(active, write, blobs):
+    noisy = OLD.replace("outputs.features[:, 0]", "torch.rand(()).expand(outputs.count)")
+    noisy += """
+    def choose_batch(self, pool, count):
+        assert len(pool.prediction.uncertainty.unique()) == 3
+        return torch.arange(count)
+    """
+    plugins = [write("far.py", "import torch" + noisy)]
+    assert not failures(active(["far"], (8, 6, 1), ALL, blobs(2500), plugins=plugins))
+
+
 def test_classes_without_a_label_share_what_the_rule_of_succession_leaves(active):
     run = active(["margin", "mahalanobis", "duq"], (1, 1, 3), ALL, max_steps=2)
     assert not failures(run) and np.isfinite(run.active["nll"]).all()

@@ -77,16 +77,17 @@ def select(keys: dict[str, Any], flags: SelectFlags) -> Selection:
     labelled = splits["train"].where(splits["train"].labels >= 0)
     try:
         fitted = Refitted(source, configured, flags.seed, labelled)
-        chosen = wanted.where(fitted.choose(wanted, min(flags.count, len(wanted))))
-        answer = fitted.predict(chosen) if can_fit else None
+        order, pool = fitted.pool_of(wanted)
+        places = fitted.choose_from(pool, min(flags.count, len(wanted)))
+        chosen, answer = wanted.where(order[places]), pool.prediction if can_fit else None
     except (Unmet, Diverged, InvalidPrediction) as error:
         raise BadInput(f"{label} cannot choose here. {error}") from None
     rows = pd.DataFrame({"path": chosen.ids, "rank": np.arange(1, len(chosen) + 1)})
     rows = rows.assign(prediction="", uncertainty=np.nan)
     if answer:
-        classes = fitted.known[answer.log_probabilities.argmax(dim=1).numpy()]
+        classes = fitted.known[answer.log_probabilities.numpy()[places].argmax(axis=1)]
         rows["prediction"] = [prepared.classes[at] for at in classes]
-        rows["uncertainty"] = answer.uncertainty.numpy()
+        rows["uncertainty"] = answer.uncertainty.numpy()[places]
     return Selection(rows, label, len(labelled), len(wanted), skipped)
 
 

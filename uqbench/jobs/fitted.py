@@ -84,13 +84,14 @@ class Fitted:
         self.train_seconds = _total([*costs, *(each.seconds for each in self.networks)])
 
     def predict(
-        self, subset: Subset, batches: int | None = None
+        self, subset: Subset, batches: int | None = None, same_noise: bool = True
     ) -> tuple[Prediction, float | None]:
         """The prediction for all or the first batches, and the seconds from inputs to scores."""
         split, classes = self.source.split(subset, self.device), len(self.source.prepared.classes)
         with self._timed(subset) as costs:
+            outputs = partial(self._outputs, subset)
             prediction = predict_split(
-                self.method, split, lambda m: self._outputs(subset, m), classes, self.title, batches
+                self.method, split, outputs, classes, self.title, batches, same_noise
             )
         return prediction, _total(costs)
 

@@ -51,7 +51,6 @@ class Refitted:
                 raise Unmet("No input of the validation split is of a class that has a label.")
             self.fitted = Fitted(on_part, tune(on_part, configured, seed).configured, seed)
             self._method = self.fitted.method
-        self._predictions: dict[str, Prediction] = {}
 
     @property
     def can_choose(self) -> bool:
@@ -60,13 +59,11 @@ class Refitted:
     def departures(self) -> list[str]:
         return self.fitted.departures() if self.fitted else []
 
-    def predict(self, subset: Subset) -> Prediction:
+    def predict(self, subset: Subset, same_noise: bool = True) -> Prediction:
         """Over the `known` classes."""
         if self.fitted is None:
             raise Unmet("It predicts only once two classes have labels.")
-        if (hidden := _hidden(subset)).digest not in self._predictions:
-            self._predictions[hidden.digest] = self.fitted.predict(hidden)[0]
-        return self._predictions[hidden.digest]
+        return self.fitted.predict(_hidden(subset), same_noise=same_noise)[0]
 
     def judged(self, test: Subset) -> tuple[np.ndarray, np.ndarray]:
         """For each input, whether it is classified rightly, and its negative log-likelihood.
@@ -86,22 +83,31 @@ class Refitted:
 
     def choose(self, candidates: Subset, count: int) -> np.ndarray:
         """Positions in `candidates`, the most wanted first. At random unless it `can_choose`."""
+        order, pool = self.pool_of(candidates)
+        return order[self.choose_from(pool, count)]
+
+    def pool_of(self, candidates: Subset) -> tuple[np.ndarray, Pool]:
+        """With the position in `candidates` of each of its inputs."""
         # Files often come class by class, so their order would give the labels away.
-        draw = derive_seed(self.seed, "pool", len(self._labelled))
-        order = np.random.RandomState(draw).permutation(len(candidates))
-        if not (count and self.can_choose):
-            return order[:count]
+        order = np.random.RandomState(self._seed_for("pool")).permutation(len(candidates))
         shuffled = _hidden(candidates.where(order))
-        pool = Pool(
+        return order, Pool(
             len(shuffled),
-            lambda: self.predict(shuffled),
+            # With the same noise for all, a sampled score would favour what those draws upset.
+            lambda: self.predict(shuffled, same_noise=False),
             lambda: self._features(shuffled),
             lambda: self._features(self._labelled),
         )
+
+    def choose_from(self, pool: Pool, count: int) -> np.ndarray:
+        if not (count and self.can_choose):
+            return np.arange(count)
         with evaluating(*vars(self._method).get("models", [])):
-            seed_everything(derive_seed(draw, "choice"), scoring_device(self._whole.device))
-            chosen = self._method.choose_batch(pool, count)
-        return order[_checked(chosen, count, len(pool))]
+            seed_everything(self._seed_for("choice"), scoring_device(self._whole.device))
+            return _checked(self._method.choose_batch(pool, count), count, len(pool))
+
+    def _seed_for(self, purpose: str) -> int:
+        return derive_seed(self.seed, purpose, len(self._labelled))
 
     def _features(self, subset: Subset) -> Tensor:
         if self.fitted:

@@ -94,12 +94,14 @@ def predict_split(
     classes: int,
     title: str = "",
     batches: int | None = None,
+    same_noise: bool = True,
 ) -> Prediction:
-    """Predict on a split, or its first batches."""
+    """Predict on a split, or its first batches. Without `same_noise` each batch has its own."""
 
     def work(rows: slice) -> Prediction:
         count = rows.stop - rows.start
-        answer = predict_query(method, query_of(split, outputs, rows), count, classes, split.device)
+        query, seed = query_of(split, outputs, rows), 0 if same_noise else rows.start
+        answer = predict_query(method, query, count, classes, split.device, seed)
         progress.advance(count)
         return answer
 
@@ -113,14 +115,19 @@ def joined_predictions(parts: list[Prediction]) -> Prediction:
 
 
 def predict_query(
-    method: Method, query: Query, count: int, classes: int | None, device: torch.device
+    method: Method,
+    query: Query,
+    count: int,
+    classes: int | None,
+    device: torch.device,
+    seed: int = 0,
 ) -> Prediction:
     """The method's answer: checked, with its confidence filled in, in float64 on the CPU."""
     if "inputs" in method.needs and (embedded := embedding_of(method.models[0])):
         tokens, query = query, Query(lambda: embedded(tokens.inputs), query.outputs)
-    # Every batch starts from one seed, so a method that samples can share its noise across inputs.
+    # With one seed for every batch, a method that samples can share its noise across inputs.
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        seed_torch(0, device)
+        seed_torch(seed, device)
         answer = method.predict(query)
     if not isinstance(answer, Prediction):
         raise InvalidPrediction(f"predict must return a Prediction, not {type(answer).__name__}.")
