@@ -73,7 +73,8 @@ def test_a_first_batch_needs_no_labels_and_reaches_every_cluster():
 
 
 @pytest.mark.parametrize(
-    ("labelled", "method"), [(range(0, 100, 5), "badge"), (range(5), "typiclust")]
+    ("labelled", "method"),
+    [(range(0, 100, 5), "badge"), (range(5, 100, 5), "typiclust"), (range(5), "typiclust")],
 )
 def test_one_table_that_is_partly_labelled_is_both(blobs, labelled, method):
     table = blobs(100)

@@ -23,6 +23,8 @@ from uqbench.training.devices import choose_device
 from uqbench.training.inference import InvalidPrediction
 from uqbench.training.loop import Diverged
 
+# A mean over the classes. With fewer, typical inputs teach more than doubtful ones.
+FEW_LABELS = 5
 UNTRAINED = (
     "With no labels and no pretrained network, images are told apart by little more than their "
     "colours and shapes. For photos, pass a pretrained --backbone, such as resnet18.a1_in1k."
@@ -63,8 +65,10 @@ def select(keys: dict[str, Any], flags: SelectFlags) -> Selection:
     if not len(wanted):
         raise BadInput(f"The pool has nothing left to label: {skipped}.")
 
-    can_fit = len(np.unique(splits["train"].labels)) > 1
-    label = flags.method or methods_for("select" if can_fit else "select without labels")[0]
+    _, counts = np.unique(splits["train"].labels, return_counts=True)
+    can_fit = len(counts) > 1
+    enough = can_fit and counts.mean() >= FEW_LABELS
+    label = flags.method or methods_for("select" if enough else "select with few labels")[0]
     source = open_source(prepared, registry, cache, device)
     configured = Labels(registry, [], source.default_options()).resolve(label)
     if not can_fit:

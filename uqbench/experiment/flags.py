@@ -70,7 +70,7 @@ class SelectFlags(Settings):
     count: Annotated[PositiveInt, _WHAT]
     """How many inputs to choose."""
     method: Annotated[str | None, _WHAT] = None
-    """The method that chooses. The default is badge, or without labels typiclust."""
+    """The method that chooses. The default is typiclust, and from five labels a class badge."""
     out: Annotated[str | None, _WHAT] = None
     """The CSV to write. The default is standard output."""
     overwrite: Annotated[bool, _WHAT] = False
