@@ -38,7 +38,7 @@ def test_each_file_is_as_a_finished_run_wrote_it(suite):
 def published_results(run):
     """Some tables of `SUITE/BENCHMARK`, side by side."""
     suite, benchmark = run.split("/")
-    tables = ("detection", "confidence", "mistakes")
+    tables = ("detection", "confidence", "mistakes", "labelling", "learning")
     paths = [PUBLISHED / suite / f"tables/{benchmark}-{x}.csv" for x in tables]
     results = pd.concat([pd.read_csv(x, index_col="method") for x in paths if x.exists()], axis=1)
     if suite in ("cifar10-short", "cifar10-resnet20"):  # whose `duq` is the variant
@@ -48,7 +48,11 @@ def published_results(run):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/reproduction.md", "docs/published-figures.md", "docs/text.md"]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{x}.md" for x in ("reproduction", "published-figures", "text", "labelling")),
+    ],
 )
 def test_the_manuals_tables_have_the_published_figures(page):
     """A table after `<!-- SUITE/BENCHMARK: COLUMN; COLUMN -->` starts with those columns."""
@@ -62,4 +66,5 @@ def test_the_manuals_tables_have_the_published_figures(page):
             label = re.search("`(.+?)`", label)[1]
             for column, cell in zip(columns.split("; "), cells, strict=False):
                 measured = f"{results.loc[label, column]:.3f}"
-                assert cell.split()[0].strip("*") == measured, (label, column)
+                shown = (cell.split() or ["nan"])[0].strip("*+").replace("−", "-")
+                assert shown == measured, (label, column)
