@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from uqbench.benchmarks.speed.report_scale import synthetic_run
 
+from uqbench.questions.labelling.rounds import Budget
 from uqbench.questions.shift.means import ShiftRecord
 from uqbench.report import publish
 from uqbench.runs.migration import migrate_run
@@ -41,6 +42,32 @@ def ask_every_question(run, shifted):
     migrate_run(run)  # which adds the metrics of the new columns
 
 
+def add_learning_curves(run):
+    ((name, benchmark),) = run.record.benchmarks.items()
+    random = np.random.default_rng(0)
+    benchmark.active, benchmark.first_labels = Budget(start=10, batch=10, rounds=2), "random"
+    benchmark.methods["random"] = benchmark.methods[ODD].model_copy(update={"selects_only": True})
+    rows = [
+        (
+            name,
+            label,
+            seed,
+            count,
+            right.mean(),
+            1.0,
+            2,
+            5,
+            label == FORMULA,
+            bytes(np.packbits(right)),
+        )
+        for label in benchmark.methods
+        for seed in (0, 1)
+        for count in benchmark.active.counts
+        for right in [random.random(60) < count / 40]
+    ]
+    run.active = pd.DataFrame(rows, columns=COLUMNS["active"])
+
+
 @pytest.fixture(scope="session")
 def awkward(tmp_path_factory):
     """The folder of a run that has every table, and awkward text wherever a user can put any."""
@@ -76,6 +103,7 @@ def awkward(tmp_path_factory):
         job | {"is_ood": [False, True], "label": [0, -1], "x": [0.0, 1], "y": 0.0, "distance": 1.0}
     )
     ask_every_question(run, MARKUP)
+    add_learning_curves(run)
     folder = tmp_path_factory.mktemp("awkward")
     publish(run, folder)
     return folder
