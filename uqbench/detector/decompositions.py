@@ -63,6 +63,7 @@ def _solve_triangular(
     if unitriangular:
         matrix = matrix + torch.eye(matrix.shape[-1])
     inverse = torch.linalg.inv_ex(matrix.double()).inverse
+    inverse = inverse.triu() if upper else inverse.tril()  # pivoting leaves noise in the zeros
     return (inverse @ values.double() if left else values.double() @ inverse).to(values.dtype)
 
 
