@@ -182,7 +182,8 @@ def imagenet_scale(size: Size) -> Comparison:
 
 
 def labelling_rounds(method: str, rounds: int, size: Size) -> Comparison:
-    count, batch = size.counts(count=10_000, batch=100).values()
+    count = max(size.counts(count=10_000)["count"], 1000)  # which has every class
+    batch = count // 100
     arguments = method, count, [max(batch, 20), batch, rounds]
     sides = [
         Side("scikit-activeml", partial(labelling.their_rounds, *arguments)),
