@@ -182,9 +182,9 @@ def imagenet_scale(size: Size) -> Comparison:
 
 
 def labelling_rounds(method: str, rounds: int, size: Size) -> Comparison:
-    count = max(size.counts(count=10_000)["count"], 1000)  # which has every class
-    batch = count // 100
-    arguments = method, count, [max(batch, 20), batch, rounds]
+    batch = 100
+    count = max(size.counts(count=10_000)["count"], 20 * batch)  # twice the longest budget
+    arguments = method, count, [batch, batch, rounds]
     sides = [
         Side("scikit-activeml", partial(labelling.their_rounds, *arguments)),
         Side("uqbench, with its cache", partial(labelling.our_rounds, *arguments), 1),
