@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,25 +49,18 @@ def add_learning_curves(run):
     random = np.random.default_rng(0)
     benchmark.active, benchmark.first_labels = Budget(start=10, batch=10, rounds=2), "random"
     benchmark.methods["random"] = benchmark.methods[ODD].model_copy(update={"selects_only": True})
-    rows = [
-        (
-            name,
-            label,
-            seed,
-            count,
-            right.mean(),
-            1.0,
-            2,
-            5,
-            label == FORMULA,
-            bytes(np.packbits(right)),
-        )
-        for label in benchmark.methods
-        for seed in (0, 1)
-        for count in benchmark.active.counts
-        for right in [random.random(60) < count / 40]
-    ]
-    run.active = pd.DataFrame(rows, columns=COLUMNS["active"])
+    points = [*product(benchmark.methods, (0, 1), benchmark.active.counts)]
+    rows = pd.DataFrame(points, columns=["method", "seed", "labels"])
+    right = random.random((len(rows), 60)) < rows[["labels"]].to_numpy() / 40
+    run.active = rows.assign(
+        benchmark=name,
+        accuracy=right.mean(axis=1),
+        nll=1.0,
+        classes=2,
+        validation_labels=5,
+        own_network=rows["method"] == FORMULA,
+        correct=[*map(bytes, np.packbits(right, axis=1))],
+    )[COLUMNS["active"]]
 
 
 @pytest.fixture(scope="session")
