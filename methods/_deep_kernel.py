@@ -4,13 +4,13 @@ import math
 
 import gpytorch
 import torch
-from linear_operator.utils.errors import NanError, NotPSDError
 from torch import Tensor
 from torch.nn import functional
 
 from uqbench import Backbone, Batch, Model, Outputs, Split
 
 TRAINING_SAMPLES = 10
+LEAST_VARIANCE = 1e-6  # as in GPyTorch
 STARTING_INPUTS = 1000  # whose features place the inducing points
 ENTRIES = 2**24  # GPyTorch copies the features for each class, so it gets this many at a time
 
@@ -33,6 +33,34 @@ class GaussianProcesses(gpytorch.models.ApproximateGP):
     def forward(self, features: Tensor) -> gpytorch.distributions.MultivariateNormal:
         prior = self.mean(features), self.covariance(features)
         return gpytorch.distributions.MultivariateNormal(*prior)
+
+    def in_training(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The means and deviations of `self(features)`, which waits for the device ten times.
+
+        They are NaN if the kernel cannot be factored.
+        """
+        strategy, (mean, root) = self.variational_strategy, self.posterior()
+        points, jitter = strategy.inducing_points, strategy.jitter_val
+        kernels = self.covariance.forward(points, torch.cat([points, features]))
+        own, across = kernels.double().split([len(points), len(features)], dim=2)
+        identity = torch.eye(len(points), dtype=own.dtype, device=own.device)
+        factor, failed = torch.linalg.cholesky_ex(own.add(identity, alpha=jitter))
+        weights = torch.linalg.solve_triangular(factor, across, upper=False).to(features.dtype)
+        means = self.mean.constant + (mean[:, None] @ weights)[:, 0].T
+        changes = ((root.mT @ weights).square() - weights.square()).sum(dim=1).T
+        variances = (self.covariance.outputscale + jitter + changes).clamp_min(LEAST_VARIANCE)
+        return means.masked_fill(failed.bool(), math.nan), variances.sqrt()
+
+    def posterior(self) -> tuple[Tensor, Tensor]:
+        """The mean and the Cholesky factor of q, where the prior is a standard normal."""
+        own = self.variational_strategy._variational_distribution
+        return own.variational_mean, own.chol_variational_covar.tril()
+
+    def divergence(self) -> Tensor:
+        """KL(q ‖ prior), summed over the classes."""
+        mean, root = self.posterior()
+        volume = root.diagonal(dim1=1, dim2=2).square().log().sum()
+        return (mean.square().sum() + root.square().sum() - volume - mean.numel()) / 2
 
 
 class DeepKernelNetwork(Model):
@@ -61,15 +89,12 @@ class DeepKernelNetwork(Model):
         return torch.cat(means), torch.cat(deviations)
 
     def loss(self, batch: Batch) -> Tensor:
-        strategy = self.processes.variational_strategy
-        try:
-            means, deviations = self.marginals(self.backbone(batch.inputs))
-        except (NanError, NotPSDError):
-            return strategy.inducing_points.sum() * math.nan  # so it is reported as divergence
+        parts = map(self.processes.in_training, self.backbone(batch.inputs).split(self.rows))
+        means, deviations = map(torch.cat, zip(*parts, strict=True))
         noise = torch.randn(*means.shape, TRAINING_SAMPLES, device=means.device)
         logits = means[:, :, None] + deviations[:, :, None] * noise
         fit = functional.cross_entropy(logits, batch.labels[:, None].expand(-1, TRAINING_SAMPLES))
-        return fit + strategy.kl_divergence().sum() / self.training_count
+        return fit + self.processes.divergence() / self.training_count
 
     def before_training(self, train: Split) -> None:
         from sklearn.cluster import MiniBatchKMeans  # which takes a second
@@ -85,3 +110,4 @@ class DeepKernelNetwork(Model):
         distance = torch.pdist(features.cpu()).mean().clamp_min(1e-3)
         self.processes.covariance.base_kernel.lengthscale = float(distance)
         self.training_count.fill_(len(train))
+        self.processes(points)  # whose first call starts q at the prior

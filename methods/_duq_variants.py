@@ -80,8 +80,9 @@ class CheaperSteps(OtherForms):
     penalty_every: PositiveInt = 1
     """The penalty runs on every k-th step, at k times the weight. The paper has k = 1."""
     penalty_share: Share = 1.0
-    """The part of each batch that is penalised, which is at least 16 inputs. The paper takes
-    all."""
+    """The part of each batch that is penalised, which is at least 16 inputs. The paper takes all. A
+    CPU passes that part by itself, which saves time. A GPU passes the whole batch at once, so there
+    batch normalisation takes its statistics from all of it."""
     centroid_update: Literal["second-pass", "training-pass"] = "second-pass"
     """The features that move the centroids: those of a "second-pass" after each step, as the
     authors have it, or those of the step's own "training-pass"."""
@@ -165,12 +166,13 @@ class Varied(Model):
         options, parts, count = self.options, [inputs], 0  # of penalised inputs
         if options.penalty_weight and batch.step % options.penalty_every == 0:
             count = max(SMALLEST_PASS, round(options.penalty_share * len(inputs)))
-            if len(inputs) - count >= SMALLEST_PASS:
+            count = count if len(inputs) - count >= SMALLEST_PASS else len(inputs)
+            # A GPU's step costs its operators, and a second pass would double those.
+            if inputs.is_cpu and count < len(inputs):
                 parts = [inputs[:count], inputs[count:]]
-            count = len(parts[0])
             parts[0] = parts[0].detach().requires_grad_(not self.backbone.frozen)
         passes = [self.backbone(part) for part in parts]
-        features = torch.cat(passes)
+        features = torch.cat(passes) if passes[1:] else passes[0]
         if length := options.feature_length:  # as `scaling` does while nothing counts as too long
             factors = length * (features.square().sum(dim=1, keepdim=True) + 1e-12).rsqrt()
             features = features * factors
@@ -191,7 +193,7 @@ class Varied(Model):
             along = (slopes * own).sum(dim=1, keepdim=True)
             slopes = factors[:count] * slopes.addcmul(own, along, value=-1 / length**2)
         if not self.backbone.frozen:
-            (slopes,) = torch.autograd.grad(passes[0], parts[0], slopes, create_graph=True)
+            slopes = _for_inputs(slopes, passes[0], parts[0])
         weight = self.penalty_weight * options.penalty_every / count
         return loss.add(self.penalty(slopes).sum(), alpha=weight)
 
@@ -205,3 +207,11 @@ class Varied(Model):
             batches = torch.randperm(len(train))[:LENGTH_SAMPLE].split(64)
             lengths = [self.backbone(train.take(rows)[0]).norm(dim=1) for rows in batches]
             self.scaling.longest.copy_(torch.cat(lengths).max())
+
+
+def _for_inputs(slopes: Tensor, features: Tensor, inputs: Tensor) -> Tensor:
+    """From the slopes for the first rows of the features, those for the same rows of the inputs."""
+    if not (others := len(features) - len(slopes)):
+        return torch.autograd.grad(features, inputs, slopes, create_graph=True)[0]
+    padded = functional.pad(slopes, (0, 0, 0, others))
+    return _for_inputs(padded, features, inputs)[: len(slopes)]

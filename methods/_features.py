@@ -1,18 +1,27 @@
 """What the methods that reshape or centre the features share."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from uqbench import Outputs, Query
 
+from ._products import BLOCK
+
 PERCENTILES = [65, 70, 75, 80, 85, 90, 95]
 TINY = 1e-30  # stands in for a divisor of 0
 
 
+def blocks_of(train: Outputs) -> Iterator[Tensor]:
+    """Its features, in parts that stay in the processor's cache."""
+    return (rows for chunk in train.chunks() for rows in chunk.features.split(BLOCK))
+
+
 def mean_of(train: Outputs) -> Tensor:
     """Of the features, in float64."""
-    sums = [chunk.features.double().sum(dim=0) for chunk in train.chunks()]
+    sums = [rows.double().sum(dim=0) for rows in blocks_of(train)]
     return torch.stack(sums).sum(dim=0) / train.count
 
 

@@ -15,19 +15,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-LARGE = 2**18  # entries of a matrix, from which oneDNN wins back the cost of a call
-# PyTorch's own product is MKL's, which leaves AVX-512 unused on AMD's processors.
-ONE_DNN = (
-    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-)
-
-
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """left @ right"""
-    large = max(left.numel(), right.numel()) >= LARGE and len(left) and right.numel()
-    if ONE_DNN and large and left.is_cpu and left.dtype == torch.float32:
-        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
-    return left @ right
+from ._products import product
 
 
 def flushed(factors: Tensor) -> Tensor:

@@ -12,8 +12,7 @@ which transposes a batch that has as many inputs as there are classes. The autho
 belongs to their Wide ResNet, and is left out. Batch normalisation keeps the network's own momentum,
 usually 0.1. Theirs is 0.01, whose running statistics need some hundreds of steps to catch up.
 
-It is skipped without GPyTorch (`pip install ".[due]"`), which makes every training step wait for
-the device.
+It is skipped without GPyTorch (`pip install ".[due]"`).
 """
 
 import math

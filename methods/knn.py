@@ -10,6 +10,9 @@ from torch.nn import functional
 
 from uqbench import BadInput, Outputs, PostHoc
 
+from ._features import blocks_of
+from ._products import product
+
 PAIRS = 2**23  # of a query and a training input, compared at a time
 BLOCK = 2**16  # training inputs that are searched at a time
 GROUP = 32  # training inputs that are ruled out together, by the nearest of them
@@ -47,17 +50,19 @@ class KNN(PostHoc):
         if self.k > count:
             raise BadInput(f"knn has {self.k} neighbours, but only {count} training inputs.")
         # Moved to the origin, so that products lose few digits.
-        sums = train.collect(lambda chunk: self.points(chunk.features).sum(dim=0, keepdim=True))
-        self.centre = sums.sum(dim=0) / count
+        sums = [self.points(rows).sum(dim=0) for rows in blocks_of(train)]
+        self.centre = torch.stack(sums).sum(dim=0) / count
         self.bank, self.count = train.collect(self.entries), count
 
     def entries(self, chunk: Outputs) -> Tensor:
         """Rows [b, −‖b‖²/2], whose product with [z, 1] is largest for the nearest b."""
-        points = self.points(chunk.features) - self.centre
-        count, width = points.shape
-        rows = points.new_zeros(GROUP * math.ceil(count / GROUP), width + 1)
-        rows[:count, :-1], rows[:count, -1] = points, -points.norm(dim=1).square() / 2
-        rows[count:, -1] = torch.finfo(points.dtype).min  # these only fill the last group
+        count, width = chunk.features.shape
+        rows = self.centre.new_zeros(GROUP * math.ceil(count / GROUP), width + 1)
+        blocks = [*blocks_of(chunk)]
+        for own, features in zip(rows[:count].split(len(blocks[0])), blocks, strict=True):
+            points = self.points(features) - self.centre
+            own[:, :-1], own[:, -1] = points, -points.norm(dim=1).square() / 2
+        rows[count:, -1] = torch.finfo(rows.dtype).min  # these only fill the last group
         return rows
 
     def uncertainty(self, outputs: Outputs) -> Tensor:
@@ -82,7 +87,7 @@ class KNN(PostHoc):
         """Positions in the bank, the nearest first."""
         best, positions = [], []
         for start in range(0, len(self.bank), BLOCK):
-            products = queries @ self.bank[start : start + BLOCK].T
+            products = product(queries, self.bank[start : start + BLOCK].T)
             columns = largest(products, min(count, products.shape[1]))
             best.append(products.gather(1, columns))
             positions.append(start + columns)

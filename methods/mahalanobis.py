@@ -8,6 +8,8 @@ from torch import Tensor
 
 from uqbench import Outputs, PostHoc
 
+from ._products import BLOCK, scatter
+
 LEAST_RIDGE = 1e-6  # which keeps dead units and small classes finite
 ENOUGH_PER_FEATURE = 2  # degrees of freedom, under which a covariance is shrunk
 
@@ -19,11 +21,10 @@ def features_of(outputs: Outputs) -> Tensor:
 
 
 def with_index(train: Outputs, points: Points, index: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """The points of each chunk in float64, and its part of `index`."""
-    start = 0
-    for rows in map(points, train.chunks()):
-        yield rows.double(), index[start : start + len(rows)]
-        start += len(rows)
+    """The points of each block, and its part of `index`."""
+    for start in range(0, len(index), BLOCK):
+        rows = slice(start, start + BLOCK)
+        yield points(train.take(rows)), index[rows]
 
 
 def class_means(train: Outputs, points: Points = features_of) -> tuple[Tensor, Tensor]:
@@ -32,7 +33,7 @@ def class_means(train: Outputs, points: Points = features_of) -> tuple[Tensor, T
     width = points(train.take(slice(1))).shape[1]
     sums = index.new_zeros(len(counts), width, dtype=torch.float64)
     for rows, classes in with_index(train, points, index):
-        sums.index_add_(0, classes, rows)
+        sums.index_add_(0, classes, rows.double())
     return sums / counts[:, None], index
 
 
@@ -59,11 +60,12 @@ def pooled_whitening(
     steady: bool = False,
 ) -> Tensor:
     """A matrix A with ‖(f − μ) A‖² = (f − μ)ᵀ Σ⁻¹ (f − μ), for Σ pooled around the means."""
-    covariance = means.new_zeros(means.shape[1], means.shape[1])
-    for rows, classes in with_index(train, points, index):
-        centred = rows - means[classes]
-        covariance += centred.T @ centred / len(index)
-    variances, directions = torch.linalg.eigh(covariance)
+
+    def centred(dtype: torch.dtype) -> Iterator[Tensor]:
+        centres = means.to(dtype)
+        return (rows.to(dtype) - centres[own] for rows, own in with_index(train, points, index))
+
+    variances, directions = torch.linalg.eigh(scatter(centred, len(index), means)[0] / len(index))
     if ridge is None:
         ridge = shrinkage(variances, len(variances), len(index) - len(means))
         if steady and ridge > LEAST_RIDGE:

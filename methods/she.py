@@ -26,7 +26,7 @@ class SHE(PostHoc):
         used = right | (labels[right].bincount(minlength=classes) == 0)[labels]
         sums = labels.new_zeros(classes + 1, width, dtype=torch.float64)  # the last for the unused
         for features, own in with_index(train, features_of, labels.where(used, classes)):
-            sums.index_add_(0, own, features)
+            sums.index_add_(0, own, features.double())
         sums = sums[:-1]
         self.patterns = sums / labels[used].bincount(minlength=classes).clamp_min(1)[:, None]
 

@@ -1,5 +1,6 @@
 """ViM: virtual-logit matching."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import torch
@@ -7,6 +8,9 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from uqbench import BadInput, Outputs, PostHoc
+
+from ._features import blocks_of, mean_of
+from ._products import product, scatter
 
 PUBLISHED_WIDTH = 2048  # of the ResNet-50 for which the grid's 1,000 was chosen
 
@@ -39,11 +43,14 @@ class ViM(PostHoc):
     def fit(self, train: Outputs) -> None:
         layer = self.last_layer
         self.origin = -torch.linalg.pinv(layer.weight.double()) @ layer.bias.double()
-        width = len(self.origin)
-        moment = self.origin.new_zeros(width, width)
-        for chunk in train.chunks():
-            centred = chunk.features.double() - self.origin
-            moment += centred.T @ centred
+        mean, width = mean_of(train), len(self.origin)
+
+        def centred(dtype: torch.dtype) -> Iterator[Tensor]:
+            return (rows.to(dtype) - mean.to(dtype) for rows in blocks_of(train))
+
+        moment, dtype = scatter(centred, train.count, mean)
+        shift = mean - self.origin
+        moment.addr_(shift, shift, alpha=train.count)
         sizes, directions = torch.linalg.eigh(moment)  # in rising order
         rank = int((sizes > 1e-12 * sizes[-1]).sum())
         if self.dimension is not None and self.dimension >= rank:
@@ -52,7 +59,9 @@ class ViM(PostHoc):
                 f"span only {rank} dimensions."
             )
         self.residual_space = directions[:, : width - (self.dimension or rank // 2)]
-        typical = train.collect(lambda chunk: self.residuals(chunk.features)).mean()
+        space, offset = self.residual_space.T.to(dtype).contiguous(), shift @ self.residual_space
+        lengths = (product(x, space.T).add_(offset.to(dtype)).norm(dim=1) for x in centred(dtype))
+        typical = torch.stack([each.double().sum() for each in lengths]).sum() / train.count
         largest = train.collect(lambda chunk: chunk.logits.amax(dim=1))
         self.scale = largest.double().mean().abs() / typical.clamp_min(1e-30)
 

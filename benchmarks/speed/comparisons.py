@@ -97,13 +97,13 @@ def frozen_duq(size: Size) -> Comparison:
     return Comparison(title, sides, rounds=9, speed_up=True, check=frozen_heads.same_weights)
 
 
-def inference(size: Size) -> Comparison:
-    count = 2 * size.batch  # many short turns resolve a small gap better than a few long ones
+def inference(network: str, size: Size) -> Comparison:
+    count = 16 * size.batch  # many short turns resolve a small gap better than a few long ones
     sides = [
-        Side(method, partial(workloads.uqbench_inference, method, CNN, count), target)
-        for method, target in [("softmax", None), ("duq", 1.1)]
+        Side(method, partial(workloads.uqbench_inference, method, network, count), target)
+        for method, target in [("softmax", None), ("duq", 1.05), ("spherical-duq", 1.05)]
     ]
-    return Comparison(f"Inference on {count:,} images, {CNN}", sides, rounds=81, warm_ups=3)
+    return Comparison(f"Scoring {count:,} images, {network}", sides, rounds=41, warm_ups=2)
 
 
 def post_hoc(size: Size) -> Comparison:
@@ -134,7 +134,7 @@ def peer(size: Size) -> Comparison:
     sides = [
         Side("pytorch-ood", partial(given_network.pytorch_ood, counts)),
         Side("one plain pass", partial(given_network.plain_pass, counts)),
-        Side("uqbench.compare", partial(given_network.seven_compared, counts), 2),
+        Side("uqbench.compare", partial(given_network.seven_compared, counts), 2.6),
     ]
     title = f"Seven post-hoc methods on {sum(counts.values()):,} images, resnet20"
     return Comparison(title, sides, 3, warm_ups=0, speed_up=True, check=given_network.same_aurocs)
@@ -149,7 +149,7 @@ def grids(size: Size) -> Comparison:
     sides = [
         Side("one plain pass", partial(given_network.plain_pass, counts)),
         Side(
-            f"the {every} on features and logits", partial(given_network.all_compared, counts), 1.25
+            f"the {every} on features and logits", partial(given_network.all_compared, counts), 1
         ),
         Side("an eighth method, on cached outputs", one_more, 0.1),
     ]
@@ -221,7 +221,8 @@ ON_CPU: Rows = {
     "recipes": recipes,
     "many-classes": thousand_classes,
     "frozen-duq": frozen_duq,
-    "inference": inference,
+    "inference": partial(inference, CNN),
+    "inference-small": partial(inference, "small-cnn"),
     "post-hoc": post_hoc,
     "scaling": scaling,
     "pytorch-ood": peer,

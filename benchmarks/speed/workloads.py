@@ -1,12 +1,13 @@
 """The pieces of work that the speed benchmark times. Each function sets one up and returns it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from uqbench import Method, Model
+from uqbench import Method, Model, Task
 from uqbench.fast import convolution, fast_path, path, prepare_process
 from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
@@ -14,7 +15,7 @@ from uqbench.inputs.kind import InputKind
 from uqbench.inputs.stored_split import StoredSplit
 from uqbench.networks.architecture import Architecture
 from uqbench.plugins.registry import load_registry
-from uqbench.training.inference import forward, predict_split
+from uqbench.training.inference import evaluating, forward, predict_split
 from uqbench.training.loop import Trainer
 from uqbench.training.recipe import Recipe
 
@@ -146,9 +147,12 @@ def uqbench_epoch(
 def uqbench_inference(method: str, network: str, count: int) -> Work:
     """From stored images to checked scores, as `predict_seconds` counts it."""
     prepare_process()
-    test = split(network, count)
-    chosen = _method(method, network)
-    chosen.models = [model(method, network, test).eval()]
+    test = split("paper-cnn", count)
+    chosen = load_registry().method(method)()
+    chosen.models = [chosen.build(_architecture(network, test).backbone(), CLASSES).eval()]
+    fitting = replace(forward(chosen.models[0], test), labels=test.labels)
+    with evaluating(*chosen.models):
+        chosen.fit_on(Task(CLASSES, (1.0,), lambda name: test, lambda name, member: fitting))
 
     def work() -> None:
         outputs = forward(chosen.models[0], test)

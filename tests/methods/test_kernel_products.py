@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
-from uqbench.methods._kernel_products import LARGE, product
+from uqbench.methods._products import LARGE, product
 from uqbench.methods.duq import DUQ
 from uqbench.methods.rbf import RBF
 from uqbench.methods.spherical_duq import SphericalDUQ

@@ -123,7 +123,7 @@ def experiment_of(
             command="uqbench.compare(...)",
             registry=registry,
             objects=objects,
-            cache=Cache() if lasting else Cache(Path(folder) / "cache"),
+            cache=Cache() if lasting else Cache(Path(folder) / "cache", lasting=False),
         )
         yield experiment, placement
 

@@ -25,7 +25,7 @@ from uqbench.inputs.tensors.kind import Tensors, sketched
 from uqbench.inputs.tensors.scales import Scales, require_one_scale
 from uqbench.inputs.tensors.torch_datasets import TorchData, count_of, rows_of
 from uqbench.interface.dataset import Data
-from uqbench.interface.model import Model, Outputs
+from uqbench.interface.model import Outputs
 from uqbench.interface.split import BatchLimit
 from uqbench.messages.errors import BadInput, Unmet
 from uqbench.messages.progress import Progress, duration, say
@@ -36,6 +36,7 @@ from uqbench.networks.heads import Anatomy
 from uqbench.networks.padding import sees_padding
 from uqbench.store.mapped import Pile
 from uqbench.training.inference import evaluating, on_host
+from uqbench.training.passes import QuickPass
 
 
 @dataclass
@@ -50,7 +51,8 @@ class Passed:
 def _hashes(inputs: Any) -> bytes:
     """Each input's hash stands for it, to find duplicates and to tell runs apart."""
     rows = [leaf.detach().cpu().reshape(len(leaf), -1).contiguous() for leaf in tree_leaves(inputs)]
-    joined = torch.cat([each.view(torch.uint8) for each in rows], dim=1).numpy()
+    parts = [each.view(torch.uint8).numpy() for each in rows]
+    joined = np.hstack(parts) if parts[1:] else parts[0]
     return b"".join(hashlib.sha256(row.data).digest() for row in joined)
 
 
@@ -97,12 +99,13 @@ class Passes:
             models = [module.model(anatomy) for module, anatomy in pairs if through]
         passes, labels, count = [Passed() for _ in models], [], 0
         hashes, began = bytearray(), time.perf_counter()
+        quick = [QuickPass(model, data.count) for model in models]
         with evaluating(*models), Progress(data.name, data.count or 0) as progress:
             for inputs, own in data.batches():
                 hashes += _hashes(inputs)
                 if see:
                     see(inputs)
-                for seed, (model, passed) in enumerate(zip(models, passes, strict=True)):
+                for seed, (model, passed) in enumerate(zip(quick, passes, strict=True)):
                     started = time.perf_counter()
                     work = partial(self._outputs, model, seed, inputs, count, data.name)
                     for outputs in self._limit.map(work, count_of(inputs)):
@@ -137,12 +140,12 @@ class Passes:
         return self.modules[0].fed(taken)
 
     def _outputs(
-        self, model: Model, seed: int, batch: Any, before: int, name: str, rows: slice
+        self, model: QuickPass, seed: int, batch: Any, before: int, name: str, rows: slice
     ) -> Outputs:
         """On the CPU. A set's first batch confirms the head."""
         module, inputs = self.modules[seed], rows_of(batch, rows)
         with module.taking(inputs, name):
-            outputs = on_host(made := model(module.fed(inputs)))
+            outputs = on_host(made := model(partial(module.fed, inputs)))
         if not (valid := outputs.logits.isfinite().all(dim=1)).all():
             at = before + rows.start + int(valid.int().argmin())
             raise BadInput(f"The logits for input {at} of {name} are not finite.")

@@ -68,4 +68,6 @@ def mostly_flat(sketches: np.ndarray) -> bool:
 
 
 def _shrunk(images: Tensor, side: int) -> Tensor:
+    if images.shape[2:] == (side, side):
+        return images
     return functional.interpolate(images, (side, side), mode="bilinear", antialias=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from uqbench.interface.dataset import Data
 from uqbench.store.files import digest
-from uqbench.store.mapped import CHUNK_BYTES
+from uqbench.store.mapped import CHUNK_BYTES, in_threads
 
 
 def read_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -21,6 +21,10 @@ def read_rows(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
         mapping.madvise(mmap.MADV_DONTNEED)
     return copied
+
+
+def _hashes_of(rows: np.ndarray) -> list[bytes]:
+    return [hashlib.sha256(row.tobytes()).digest() for row in rows]
 
 
 def first_positions(numbers: np.ndarray) -> np.ndarray:
@@ -95,7 +99,11 @@ class Subset:
     def row_hashes(self) -> list[bytes]:
         if self.data.hashes is not None:
             return [each.tobytes() for each in self.data.hashes[self.rows]]
-        return [hashlib.sha256(row.tobytes()).digest() for chunk in self.chunks() for row in chunk]
+        known = self.data._known_hashes
+        if len(new := self.where(~known[self.rows].astype(bool))):
+            hashes = [each for part in in_threads(_hashes_of, new.chunks()) for each in part]
+            known[new.rows] = np.array(hashes, object)
+        return known[self.rows].tolist()
 
     def folds(self, count: int) -> list[Self]:
         """At most `count` parts like those of `divide`, none of which holds all of a class."""

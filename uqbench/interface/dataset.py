@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from uqbench.messages.errors import BadInput
 from uqbench.store.files import digest
-from uqbench.store.mapped import finite_rows
+from uqbench.store.mapped import chunks_of, finite_rows
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,16 @@ class Data:
         # Not of the tokens, so that runs with different encoders have the same sets.
         if (texts := self.inputs if self.inputs.ndim == 1 else self.texts) is not None:
             return digest(texts.tolist())
-        content = (
-            self.fingerprint or hashlib.sha256(np.ascontiguousarray(self.inputs).data).hexdigest()
-        )
+        hashed = hashlib.sha256()
+        for rows in () if self.fingerprint else chunks_of(self.inputs):
+            hashed.update(np.ascontiguousarray(rows).data)
+        content = self.fingerprint or hashed.hexdigest()
         return digest(content, self.inputs.shape[:3], self.inputs.size, str(self.inputs.dtype))
+
+    @cached_property
+    def _known_hashes(self) -> np.ndarray:
+        """Each input's, or None, as far as its subsets have needed them."""
+        return np.full(len(self.inputs), None)
 
 
 class Dataset:

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 Result = TypeVar("Result")
+LARGEST_BATCH = 1024
 
 
 def inference_batch_size(shape: tuple[int, ...], device: torch.device | None = None) -> int:
     """A CPU is fastest if the activations stay in its cache, and a GPU if it is kept full."""
     pixels = 2**16 if device is None or device.type == "cpu" else 2**23
-    return max(16, min(1024, 2 ** int(math.log2(pixels / math.prod(shape[1:])))))
+    return max(16, min(LARGEST_BATCH, 2 ** int(math.log2(pixels / math.prod(shape[1:])))))
 
 
 def sent(values: Tensor, device: torch.device) -> Tensor:

@@ -104,7 +104,7 @@ def score(source: Source, configured: ConfiguredMethod, seed: int) -> None:
             "curves": [network.curves for network in fitted.networks],
             "networks": {k: v for network in fitted.networks for k, v in network.stored.items()},
             "encoder": source.encoder(),
-            "unsaveable": _save(fitted, folder / METHOD),
+            "unsaveable": _save(fitted, folder / METHOD) if cache.lasting else "It was not kept.",
             "largest_loss": fitted.largest_loss,
         }
 

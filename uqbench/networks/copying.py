@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -15,6 +16,7 @@ from uqbench.messages.errors import BadInput
 
 Copies = dict[int, Any]
 """By the `id` of each original, as `copy.deepcopy` keeps them."""
+_CONTAINERS = (dict, OrderedDict, set)  # of which every layer has a dozen empty ones
 
 
 def copied(module: nn.Module) -> nn.Module:
@@ -24,6 +26,7 @@ def copied(module: nn.Module) -> nn.Module:
         id(value): value.detach().clone()
         for layer in module.modules()
         for held in vars(layer).values()
+        if type(held) not in _CONTAINERS or held
         for value in tree_leaves([held, getattr(held, "__dict__", None)])
         if isinstance(value, Tensor) and not value.is_leaf
     }

@@ -71,8 +71,9 @@ def _made_since(before: dict[Path, list[int]], folder: Path) -> list[Path]:
 
 
 class Cache:
-    def __init__(self, root: Path | None = None) -> None:
-        self.root = root or cache_folder()
+    def __init__(self, root: Path | None = None, lasting: bool = True) -> None:
+        """One that is not `lasting` goes with its run."""
+        self.root, self.lasting = root or cache_folder(), lasting
 
     def find(
         self, kind: str, key: str, *, check_files: bool = True, touch: bool = True

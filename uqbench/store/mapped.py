@@ -5,9 +5,11 @@ import mmap
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +21,9 @@ from uqbench.store.files import cache_folder, require_writable
 LARGE_BYTES = 2**27
 """Anything smaller stays in memory."""
 CHUNK_BYTES = 2**24
+MOST_THREADS = 8
+
+Result = TypeVar("Result")
 
 
 def bytes_of(rows: Tensor) -> memoryview:
@@ -56,6 +61,22 @@ class Pile:
         return torch.frombuffer(content, dtype=self._dtype).view(-1, *self._shape)
 
 
+class SideBySide:
+    """Stands in for `np.hstack` of float32 matrices, and joins only the rows that are asked for."""
+
+    dtype, ndim = np.dtype("f4"), 2
+
+    def __init__(self, *parts: np.ndarray) -> None:
+        self._parts, self.shape = parts, (len(parts[0]), sum(each.shape[1] for each in parts))
+        self.size, self.nbytes = math.prod(self.shape), sum(each.nbytes for each in parts)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return np.hstack([each[rows] for each in self._parts])
+
+
 def stacked(parts: Iterable[np.ndarray], count: int) -> np.ndarray:
     """`np.concatenate` of parts that have `count` rows in all. If large, a read-only map."""
     first = next(parts := iter(parts))
@@ -80,7 +101,20 @@ def by_chunks(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.nd
 
 
 def finite_rows(array: np.ndarray) -> np.ndarray:
-    return by_chunks(lambda rows: np.isfinite(rows).all(axis=1), array)
+    return np.concatenate([np.isfinite(rows).all(axis=1) for rows in chunks_of(array)])
+
+
+def chunks_of(array: np.ndarray) -> Iterator[np.ndarray]:
+    step = max(1, CHUNK_BYTES * len(array) // max(1, array.nbytes))
+    return (array[at : at + step] for at in range(0, max(1, len(array)), step))
+
+
+def in_threads(function: Callable[[Any], Result], parts: Iterable[Any]) -> Iterator[Result]:
+    """`map` for NumPy's and hashlib's work, which holds only a part for each thread at a time."""
+    threads, parts = min(torch.get_num_threads(), MOST_THREADS), iter(parts)
+    with ThreadPoolExecutor(threads) as pool:
+        while some := [*islice(parts, threads)]:
+            yield from pool.map(function, some) if some[1:] else map(function, some)
 
 
 def _scratch_file(size: int) -> IO[bytes]:

@@ -1,8 +1,9 @@
 """Running trained networks and fitted methods over inputs."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
+from typing import NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -10,14 +11,23 @@ from torch import Tensor, nn
 from uqbench.fast import fast_path
 from uqbench.interface.method import Method, Prediction, Query
 from uqbench.interface.model import Model, Outputs, embedding_of
-from uqbench.interface.split import Split, sent
+from uqbench.interface.split import LARGEST_BATCH, BatchLimit, Split, sent
 from uqbench.messages.progress import Progress
 from uqbench.training.devices import precision
+from uqbench.training.passes import QuickPass
 from uqbench.training.randomness import seed_torch
 
 
 class InvalidPrediction(ValueError):
     """A method's answer has the wrong shape, or is not a number."""
+
+
+class _ReadsInputs(BaseException):
+    """Passes any handler of errors in the method."""
+
+
+def _withheld() -> NoReturn:
+    raise _ReadsInputs
 
 
 @contextmanager
@@ -34,9 +44,10 @@ def evaluating(*models: nn.Module) -> Iterator[None]:
 @contextmanager
 def passing(model: Model, split: Split, title: str = "") -> Iterator[Iterator[Outputs]]:
     """One pass over a whole split, whose outputs come to the CPU batch by batch."""
+    quickly = QuickPass(model, len(split))
 
     def work(rows: slice) -> Outputs:
-        outputs = on_host(model(split.batch(rows)[0]))
+        outputs = on_host(quickly(lambda: split.batch(rows)[0]))
         progress.advance(rows.stop - rows.start)
         return outputs
 
@@ -96,16 +107,24 @@ def predict_split(
     batches: int | None = None,
     same_noise: bool = True,
 ) -> Prediction:
-    """Predict on a split, or its first batches. Without `same_noise` each batch has its own."""
+    """Predict on a split, or its first batches. Without `same_noise` each batch has its own.
 
-    def work(rows: slice) -> Prediction:
+    Batches are small for the network's sake, so a method that reads only outputs gets large ones.
+    """
+
+    def work(rows: slice, withhold: bool = False) -> Prediction:
         count = rows.stop - rows.start
         query, seed = query_of(split, outputs, rows), 0 if same_noise else rows.start
+        query = Query(_withheld, query.outputs) if withhold else query
         answer = predict_query(method, query, count, classes, split.device, seed)
         progress.advance(count)
         return answer
 
     with evaluating(*method.models), Progress(title, len(split)) as progress:
+        if same_noise and not {"inputs", "layers"} & {*method.needs}:
+            large = BatchLimit(LARGEST_BATCH).map(lambda rows: work(rows, True), len(split))
+            with suppress(_ReadsInputs):
+                return joined_predictions([*islice(large, batches)])
         return joined_predictions([*islice(split.in_batches(work), batches)])
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from uqbench.fast import fast_path
+from uqbench.fast.process import threads_for
 from uqbench.inputs.stored_split import StoredSplit
 from uqbench.interface.model import Batch, Model, backbones_of, embedding_of
 from uqbench.interface.split import Split
@@ -75,7 +76,11 @@ class Trainer:
         """Train to the end, from `checkpoint` if an earlier attempt left one there."""
         history = self.history
         resumed = checkpoint is not None and self._resume(checkpoint, title)
-        with fast_path(self.model), Progress(title, self.steps, self.history.step) as progress:
+        with (
+            fast_path(self.model),
+            threads_for(self.model, self.batches.size),
+            Progress(title, self.steps, self.history.step) as progress,
+        ):
             self._clock = saved = time.monotonic()
             if not resumed:
                 self.start()

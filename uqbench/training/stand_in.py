@@ -125,9 +125,9 @@ class _Operators(TorchDispatchMode):
         self, function: Any, name: str, args: Any, kwargs: Any, tensors: list[Tensor]
     ) -> None:
         counts, on_host = self.counts, [x for x in tensors if not isinstance(x, Placed)]
-        counts.operators[name] += 1
+        counts.operators[name] += _launches(name, args)
         counts.draws += torch.Tag.nondeterministic_seeded in function.tags
-        waits = name in WAITING
+        waits = name in WAITING and not (name == "equal" and args[0].shape != args[1].shape)
         if name in ("_to_copy", "copy_"):
             leaves = kwargs.get("device") == CPU
             moves = bool(on_host) or leaves
@@ -147,6 +147,13 @@ class _Operators(TorchDispatchMode):
                 f"Expected all tensors to be on the same device, but {name} got one of the shape "
                 f"{tuple(strays[0].shape)} on the CPU beside one on the GPU."
             )
+
+
+def _launches(name: str, args: Any) -> int:
+    """A GPU takes lists in one kernel only if their tensors pair up in shape."""
+    lists = [x for x in args if isinstance(x, list) and x and isinstance(x[0], Tensor)]
+    layouts = {tuple(each.shape for each in own) for own in lists}
+    return len(lists[0]) if name.startswith("_foreach") and len(layouts) > 1 else 1
 
 
 class _Calls(TorchFunctionMode):

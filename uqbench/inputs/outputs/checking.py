@@ -1,13 +1,14 @@
 """A classifier's outputs as plain arrays: checking them, and laying them side by side."""
 
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
 from uqbench.inputs.rows.arrays import as_float32
 from uqbench.messages.errors import BadInput
-from uqbench.store.mapped import by_chunks, finite_rows
+from uqbench.store.mapped import SideBySide, by_chunks, finite_rows
 
 TOLERANCE = 0.015  # of the largest logit, which leaves room for bfloat16
 _CHECKED_ROWS = 10_000
@@ -55,12 +56,14 @@ def checked_outputs(
     *,
     finite: bool = True,
     never_by_chance: bool = False,
+    borrow: bool = False,
 ) -> tuple[np.ndarray, OutputsLayout, list[str]]:
     """float32 inputs (N, width + classes), their layout, and notes for the user.
 
     One logit z stands for the two logits 0 and z. Without logits, the head gives them. Turn
     `finite` off to keep rows with a NaN or an infinity, for a caller that names them itself.
     Their form is judged from their values. With `never_by_chance`, a doubt makes them logits.
+    With `borrow` the inputs are no copy, but a stand-in that only gives rows.
     """
     notes: list[str] = []
     form: Form = "logits"
@@ -93,7 +96,10 @@ def checked_outputs(
     if logits.shape[1] == 1:
         logits = np.pad(logits, ((0, 0), (1, 0)))
         head = head and (np.pad(head[0], ((1, 0), (0, 0))), np.pad(head[1], (1, 0)))
-    inputs = logits if features is None else by_chunks(lambda *x: np.hstack(x), features, logits)
+    inputs: Any = logits
+    if features is not None:
+        joined = SideBySide if borrow else partial(by_chunks, lambda *parts: np.hstack(parts))
+        inputs = joined(features, logits)
     if finite and not (valid := finite_rows(inputs)).all():
         raise BadInput(f"{where} has a NaN or an infinity in row {np.argmin(valid)}.")
     classes = logits.shape[1]

@@ -76,7 +76,7 @@ def open_outputs(kind: type, reading: Reading, archive: Archive) -> OutputArrays
 
 class OutputObjects(OutputsReader, ObjectReader):
     def __init__(self, kind: type, given: Outputs, head: Any, title: str) -> None:
-        self._inputs, self.layout, notes = laid_out(given, head, title)
+        self._inputs, self.layout, notes = laid_out(given, head, title, borrow=True)
         super().__init__(kind, title, self.layout.classes, notes)
         self._labels = as_array(given.labels)
 
@@ -95,7 +95,7 @@ def as_array(values: Any) -> np.ndarray | None:
 
 
 def laid_out(
-    given: Outputs, head: Any, name: str, never_by_chance: bool = False
+    given: Outputs, head: Any, name: str, **options: bool
 ) -> tuple[np.ndarray, OutputsLayout, list[str]]:
     """`head` is a layer, a pair of its weight and bias, or None."""
     if isinstance(head, nn.Module):
@@ -107,4 +107,4 @@ def laid_out(
     features, logits, weight, bias = map(
         as_array, (given.features, given.logits, *(head or (None, None)))
     )
-    return checked_outputs(features, logits, weight, bias, name, never_by_chance=never_by_chance)
+    return checked_outputs(features, logits, weight, bias, name, **options)

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from uqbench.inputs.neighbours import near_pairs
 from uqbench.inputs.subset import Subset, read_rows
-from uqbench.store.mapped import CHUNK_BYTES
+from uqbench.store.mapped import CHUNK_BYTES, in_threads
 
 WIDEST = 128
 """Wider rows are projected to this, which keeps their distances to within about a tenth."""
@@ -76,13 +76,16 @@ def near_rows(table: StackedRows, classes: np.ndarray) -> np.ndarray:
     deviation[deviation <= 1e-7 * np.abs(mean)] = 1
 
     def points(shuffled: Sequence[int] = ()) -> np.ndarray:
-        random, parts = np.random.RandomState(0), []
-        for chunk in table.chunks():
-            rows = (chunk - mean) / deviation
+        random = np.random.RandomState(0)
+
+        def of(chunk: np.ndarray) -> np.ndarray:
+            rows = chunk - mean
+            rows /= deviation
             for column in shuffled:
                 random.shuffle(rows[:, column])
-            parts.append(projected(rows))
-        return np.vstack(parts)
+            return projected(rows)
+
+        return np.vstack([*(map if shuffled else in_threads)(of, table.chunks())])
 
     # Where most cells are zeros or categories, rows that agree in those lie close anyway. They
     # still do once the measurements are shuffled. One-hot columns must stay in step.
