@@ -29,13 +29,16 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return left @ right
 
 
-def scatter(blocks: Blocks, count: int, like: Tensor) -> tuple[Tensor, torch.dtype]:
+def scatter(
+    blocks: Blocks, count: int, like: Tensor, exact: bool = False
+) -> tuple[Tensor, torch.dtype]:
     """Σ x xᵀ in float64, for `count` centred rows x, and the type that its products had.
 
     Products in float32 are three times as fast, but drown the smallest eigenvalues of a wide
-    spectrum, on which distances rest. They are kept only if the result shows a narrow one.
+    spectrum, on which distances rest. They are kept only if the result shows a narrow one, and
+    never with `exact`.
     """
-    if like.is_cpu and count * like.shape[-1] ** 2 >= LONG:
+    if not exact and like.is_cpu and count * like.shape[-1] ** 2 >= LONG:
         total = _summed(blocks(torch.float32), like)
         if total.isfinite().all() and _is_narrow(total):
             return total, torch.float32
@@ -54,7 +57,8 @@ def _summed(blocks: Iterable[Tensor], like: Tensor) -> Tensor:
 
 
 def _is_narrow(total: Tensor) -> bool:
-    """A unit that never varies has a row of exact zeros in any type, and so does not count."""
-    alive = total.diagonal() > 0
-    sizes = torch.linalg.eigvalsh(total[alive][:, alive])
+    """Of the correlations, since rounding follows each unit's scale, and spares a dead one."""
+    scales = total.diagonal().sqrt()
+    alive = scales > 0
+    sizes = torch.linalg.eigvalsh((total / scales / scales[:, None])[alive][:, alive])
     return bool(len(sizes) and sizes[-1] <= WIDEST_SPECTRUM * sizes[0])

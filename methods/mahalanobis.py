@@ -58,6 +58,7 @@ def pooled_whitening(
     ridge: float | None,
     points: Points = features_of,
     steady: bool = False,
+    exact: bool = False,
 ) -> Tensor:
     """A matrix A with ‖(f − μ) A‖² = (f − μ)ᵀ Σ⁻¹ (f − μ), for Σ pooled around the means."""
 
@@ -65,7 +66,8 @@ def pooled_whitening(
         centres = means.to(dtype)
         return (rows.to(dtype) - centres[own] for rows, own in with_index(train, points, index))
 
-    variances, directions = torch.linalg.eigh(scatter(centred, len(index), means)[0] / len(index))
+    total, _ = scatter(centred, len(index), means, exact)
+    variances, directions = torch.linalg.eigh(total / len(index))
     if ridge is None:
         ridge = shrinkage(variances, len(variances), len(index) - len(means))
         if steady and ridge > LEAST_RIDGE:

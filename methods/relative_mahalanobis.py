@@ -27,7 +27,8 @@ class RelativeMahalanobis(PostHoc):
 
     def fit(self, train: Outputs) -> None:
         self.means, index = class_means(train)
-        whitening = pooled_whitening(train, self.means, index, self.ridge)
+        # The score is a small difference of two distances, in which float32 would show.
+        whitening = pooled_whitening(train, self.means, index, self.ridge, exact=True)
         shares = index.bincount().double() / len(index)
         self.mean = shares @ self.means
         # Σ₀ is Σ plus the covariance of the class means. So the two distances differ only in the

@@ -34,6 +34,15 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: -seconds.get(item.path, 0))
 
 
+def pytest_runtest_setup(item):
+    """In a rehearsal, the CPU stands in for CUDA."""
+    if item.get_closest_marker("gpu") and "UQBENCH_TEST_REHEARSAL" not in os.environ:
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs CUDA")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     """Keep every test away from the user's data, cache and network."""

@@ -34,7 +34,7 @@ def main(
     for name in names:
         if name not in ROWS:
             raise typer.BadParameter(f"There is no row {name!r}. Choose from: {', '.join(ROWS)}.")
-        if name in ON_GPU and not gpu:
+        if name in ON_GPU and not (gpu or smoke):
             raise typer.BadParameter(f"The row {name!r} needs CUDA, and PyTorch finds no device.")
     size = SMOKE if smoke else Size(BATCH_SIZE, images)
     hardware = describe_hardware(choose_device(None))

@@ -39,7 +39,7 @@ class Size:
     images: int
     """In the training set of a whole run."""
     share: float = 1
-    """Of the sizes in the rows on a classifier that is given."""
+    """Of the other sizes."""
 
     def counts(self, **images: int) -> dict[str, int]:
         return {name: max(100, round(self.share * count)) for name, count in images.items()}
@@ -56,6 +56,8 @@ def duq_step(network: str, target: float, rounds: int, size: Size) -> Comparison
 def epoch(
     method: str, network: str, device: str, steps: int, target: float, size: Size
 ) -> Comparison:
+    steps = max(2, round(size.share * steps))
+    device = device if torch.cuda.is_available() else "cpu"  # in a smoke run
     arguments = method, network, size.batch, steps * size.batch, torch.device(device)
     sides = [
         Side("textbook", partial(workloads.textbook_epoch, *arguments)),
@@ -148,9 +150,7 @@ def grids(size: Size) -> Comparison:
     one_more = partial(given_network.added, counts, [*given_network.SEVEN, "scale"])
     sides = [
         Side("one plain pass", partial(given_network.plain_pass, counts)),
-        Side(
-            f"the {every} on features and logits", partial(given_network.all_compared, counts), 1
-        ),
+        Side(f"the {every} on features and logits", partial(given_network.all_compared, counts), 1),
         Side("an eighth method, on cached outputs", one_more, 0.1),
     ]
     title = f"Methods with their grids, on {counts['train']:,} training images, resnet20"

@@ -17,8 +17,6 @@ from uqbench.benchmarks.speed.timing import Comparison, Measurement, Side
 from uqbench.fast import fast_path, path
 from uqbench.training.loop import Trainer
 
-NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-
 
 @pytest.mark.parametrize(
     "network", ["paper-cnn", pytest.param("paper-resnet18", marks=pytest.mark.slow)]
@@ -83,7 +81,7 @@ def run_speed(*arguments):
         pytest.param(["cnn-step", "softmax-epoch", "recipes", "inference"], marks=pytest.mark.slow),
         pytest.param(["pytorch-ood", "imagenet-scale", "frozen-duq"], marks=pytest.mark.slow),
         pytest.param(["rounds-margin", "select-badge"], marks=pytest.mark.slow),
-        pytest.param(list(ON_GPU), marks=[pytest.mark.gpu, NEEDS_CUDA]),
+        pytest.param(list(ON_GPU), marks=pytest.mark.slow),
     ],
     ids=" ".join,
 )

@@ -11,11 +11,8 @@ from uqbench.fast import fast_path
 from uqbench.training.inference import forward
 from uqbench.training.loop import Trainer
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),
-]
-CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+pytestmark = pytest.mark.gpu
+CPU, CUDA = torch.device("cpu"), torch.device("cuda" if torch.cuda.is_available() else "cpu")
 NETWORKS = ["paper-cnn", "paper-resnet18"]
 METHODS = ["softmax", "duq"]
 
@@ -64,8 +61,9 @@ def test_a_step_moves_weights_and_buffers_as_on_the_cpu(method, network):
         assert_near(actual, expected, 0.03)
 
 
+@pytest.mark.skipif(CUDA == CPU, reason="a CPU never waits")
 @pytest.mark.parametrize("network", NETWORKS)
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*METHODS, "spherical-duq", "sngp", "ddu"])
 def test_a_step_never_waits_for_the_host(method, network):
     training = trainer(method, network, CUDA)
     with fast_path(training.model):

@@ -13,11 +13,8 @@ from uqbench.jobs.fitted import Fitted
 from uqbench.plugins.registry import load_registry
 from uqbench.training.inference import predict_inputs
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),
-]
-DEVICE = "cuda"
+pytestmark = pytest.mark.gpu
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +67,14 @@ def test_a_run_in_a_worker_exports_a_detector_for_either_device(tmp_path, cache)
             for device in (DEVICE, "cpu")
         )
     )
+
+
+def test_workers_share_the_device_and_the_report_says_so(tmp_path, cache):
+    data = {"train": "digits", "ood": "photo-patches", "methods": "softmax,duq", "max_steps": 60}
+    run = uqbench.run(**data, device=DEVICE, workers=2, out=tmp_path / "run")
+    assert {each.method for each in run.record.scores} == {"softmax", "duq"}
+    shared = DEVICE == "cuda" and torch.cuda.device_count() == 1
+    assert ("Workers shared a GPU" in (tmp_path / "run" / "report.md").read_text()) == shared
 
 
 def test_rounds_of_labelling_learn_as_on_the_cpu(tmp_path, cache):

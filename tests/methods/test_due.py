@@ -79,3 +79,19 @@ def test_finding_the_methods_imports_no_heavy_library():
         "print(sorted({'gpytorch', 'sklearn', 'timm', 'pytorch_ood'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "matern-1/2", "matern-5/2", "rational-quadratic"])
+def test_training_has_gpytorchs_values_and_gradients(on_features, clusters, kernel):
+    features, labels, queries = clusters
+    processes = on_features("due", features, labels, kernel=kernel).models[0].train().processes
+    for weights in processes.variational_strategy._variational_distribution.parameters():
+        weights.data += 0.2 * torch.randn_like(weights)
+    processes.double()
+    joint = processes(queries := queries.double())
+    theirs = joint.mean.T, joint.stddev.T, processes.variational_strategy.kl_divergence().sum()
+    sides = (*processes.in_training(queries), processes.divergence()), theirs
+    torch.testing.assert_close(*sides, atol=1e-5, rtol=1e-5)
+    totals = (sum(part.sin().sum() for part in side) for side in sides)
+    gradients = [torch.autograd.grad(total, [*processes.parameters()]) for total in totals]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)

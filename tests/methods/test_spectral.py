@@ -52,3 +52,24 @@ def test_a_layer_that_starts_at_zero_learns_and_is_bounded():
     assert raw.grad.equal(torch.full((4, 4), 2.0))
     raw.data += 10
     assert torch.linalg.matrix_norm(layer.weight, 2).item() == pytest.approx(3)
+
+
+def test_layers_bounded_together_have_the_gradients_of_the_plain_formula():
+    torch.manual_seed(0)
+    layers = nn.Conv2d(2, 4, 3, 2), nn.BatchNorm2d(4, momentum=0), nn.Conv2d(4, 4, 1, groups=2)
+    network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16, 5), nn.Linear(5, 2)).double()
+    torch.set_default_dtype(torch.float64)
+    try:
+        bound_layers(network, 2, batch_norm=True)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    lists = [x.parametrizations.weight for x in network if hasattr(x, "parametrizations")]
+    for each in lists[:-1]:  # the last stays under its bound
+        each.original.data.normal_(0, 5)
+    inputs, raw = torch.randn(6, 2, 5, 5).double(), [each.original for each in lists]
+    actual = torch.autograd.grad(network(inputs).sin().sum(), raw)
+    assert all(each[0].ready is None for each in lists)
+    for each in lists:
+        each.eval()
+    assert [bool(x[0].norm(x.original) > 2) for x in lists] == [True] * 4 + [False]
+    torch.testing.assert_close(actual, torch.autograd.grad(network(inputs).sin().sum(), raw))

@@ -1,5 +1,7 @@
 """What ImageNet's sizes set off, at sizes of a few hundred bytes."""
 
+import hashlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,11 +9,12 @@ import torch
 from PIL import Image
 
 import uqbench
-from uqbench import BadInput, Outputs
+from uqbench import BadInput, Data, Outputs
 from uqbench.inputs.images.geometry import Geometry
 from uqbench.inputs.images.kind import Images
 from uqbench.inputs.images.streamed import StreamedImages
 from uqbench.inputs.kinds import open_user_data
+from uqbench.inputs.subset import Subset
 from uqbench.sources.passes import read_outputs, write_outputs
 from uqbench.store import mapped
 from uqbench.store.cache import Cache
@@ -128,3 +131,17 @@ def test_each_reader_of_stored_outputs_has_its_own_copy(large, monkeypatch, tmp_
     read_outputs(entry).features.zero_()
     again = read_outputs(entry)
     assert again.features.equal(rows) and again.logits.shape == (100, 0)
+
+
+def test_matrices_side_by_side_are_read_and_hashed_as_if_joined(monkeypatch):
+    monkeypatch.setattr(mapped, "CHUNK_BYTES", 64)
+    whole = np.random.default_rng(0).normal(size=(23, 5)).astype("f4")
+    lazy, rows = mapped.SideBySide(whole[:, :3], whole[:, 3:]), np.array([22, 0, 7])
+    for index in (rows, slice(None, None, 4), 3):
+        np.testing.assert_array_equal(lazy[index], whole[index])
+    known = Data(whole, fingerprint=hashlib.sha256(whole.data).hexdigest())
+    assert Data(lazy).inputs_digest() == Data(whole).inputs_digest() == known.inputs_digest()
+    subset = Subset.whole("set", Data(lazy), labelled=False)
+    expected = [hashlib.sha256(row.tobytes()).digest() for row in whole]
+    assert subset.where(rows).row_hashes == [expected[at] for at in rows]
+    assert subset.row_hashes == expected

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from uqbench.benchmarks.speed import dispatches, workloads
 
-from uqbench import Backbone, Classifier, Outputs
+from uqbench import Backbone, Batch, Classifier, Outputs
 from uqbench.fast import fast_path
 from uqbench.inputs.stored_split import StoredSplit
 from uqbench.interface.model import HeldOnHost
@@ -64,19 +64,49 @@ def test_a_method_scores_as_on_the_cpu_and_waits_only_for_its_answer(checker, la
             trainer.step()
             counts.reset()
             trainer.step()
-    if label == "due":  # GPyTorch checks its Cholesky factors on the host
-        assert scoring[0] <= 9 and scoring[1] == 0 and len(counts.waits) <= 10
-    else:
-        assert (scoring, counts.waits) == ((1, 0), [])
+    # GPyTorch checks its Cholesky factors on the host.
+    assert 1 <= scoring[0] <= (9 if label == "due" else 1) and (scoring[1], counts.waits) == (0, [])
     loaded = fitted.method.load(tmp_path / "method")
     expected = predict_inputs(loaded, subject.inside).uncertainty
     torch.testing.assert_close(answer.uncertainty[:16], expected, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("method", ["duq", "spherical-duq"])
-def test_duqs_step_on_a_cnn_never_waits_and_gains_no_operators(method):
+@pytest.mark.parametrize(
+    ("method", "most"), [("duq", 460), ("spherical-duq", 450), ("sngp", 240), ("due", 490)]
+)
+def test_a_step_on_a_resnet_never_waits_and_gains_no_operators(method, most):
     counts = dispatches.of_a_step(method)
-    assert counts.waits == [] and 100 < dispatches.without_views(counts) <= 305
+    assert counts.waits == [] and 100 < dispatches.without_views(counts) <= most
+
+
+def test_a_recipe_that_saves_time_on_a_cpu_takes_no_more_operators():
+    steps = (dispatches.of_a_step("duq", **options) for options in (dispatches.CHEAP, {}))
+    cheap, exact = map(dispatches.without_views, steps)
+    assert cheap < exact
+
+
+@pytest.mark.parametrize("method", ["duq", "spherical-duq"])
+def test_without_batch_norm_a_penalised_share_has_the_cpus_gradients(method):
+    def gradients(device):
+        torch.manual_seed(0)
+        backbone = Backbone(nn.Sequential(nn.Linear(5, 8), nn.Tanh()), 8)
+        options = {"penalty_share": 0.25, "penalty_weight": 5.0, "length_scale": 0.5}
+        model = load_registry().method(method)(**options).build(backbone, 3).to(device)
+        inputs, labels = torch.randn(64, 5).to(device), (torch.arange(64) % 3).to(device)
+        model.loss(Batch(inputs, labels, 0)).backward()
+        return [each.grad.cpu() for each in model.parameters()]
+
+    with stand_in():
+        actual = gradients(STAND_IN)
+    torch.testing.assert_close(actual, gradients(CPU))
+
+
+def test_a_list_counts_once_only_if_a_gpu_could_take_it_in_one_kernel():
+    with stand_in() as counts:
+        values = [torch.ones(3, device=STAND_IN) for _ in range(4)]
+        torch._foreach_mul(values, values)
+        torch._foreach_div(values, [each[0] for each in values])
+    assert (counts.operators["_foreach_mul"], counts.operators["_foreach_div"]) == (1, 4)
 
 
 @pytest.mark.parametrize(

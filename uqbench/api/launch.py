@@ -70,7 +70,7 @@ def launch(
     if not report and placement.workers is None and not placement.parallel and plan.only_scores:
         # A worker would import and read everything again, which takes longer than most scoring.
         placement = replace(placement, workers=0)
-    executor = placement.executor(plan)
+    executor = placement.filled(plan).executor(plan)
 
     methods = plan.registry.methods.items()
 

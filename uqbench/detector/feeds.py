@@ -134,7 +134,9 @@ class OutputsFeed(Feed):
             raise BadInput("This detector takes uqbench.Outputs(features, logits).")
         form = self._about.form or ("probabilities" if self._about.probabilities else None)
         head, (width,) = self._head if inputs.logits is None else None, self._about.shape
-        rows, layout, _ = laid_out(inputs, head, "The batch", never_by_chance=form not in NORMALISED)
+        rows, layout, _ = laid_out(
+            inputs, head, "The batch", never_by_chance=form not in NORMALISED
+        )
         if (layout.width, layout.classes) != (width, self._classes):
             raise BadInput(
                 f"The detector takes {width} features and {self._classes} logits, "

@@ -50,8 +50,9 @@ class RunFlags(Settings):
         Annotated[int, Field(ge=0, le=256)] | None,
         Flag(_PLACE, recorded=False, variable="UQBENCH_WORKERS"),
     ] = None
-    """The number of processes that run jobs. The default is one per GPU, or one on a CPU. With 0,
-    jobs run in the main process, as they do with --no-report if there is nothing to train."""
+    """The number of processes that run jobs. The default is one on a CPU, and up to four for
+    each GPU, as memory allows. With 0, jobs run in the main process, as they do with --no-report if
+    there is nothing to train."""
     slurm: Annotated[bool, _WHERE] = False
     """Submit the jobs to a Slurm cluster and wait for them."""
     sbatch: Annotated[Names, _WHERE] = Field(default_factory=list)

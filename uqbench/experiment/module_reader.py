@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from uqbench.fast import fast_path
 from uqbench.inputs.objects import ObjectReader
 from uqbench.inputs.reader import Reader
 from uqbench.inputs.subset import Subset
@@ -100,7 +101,7 @@ class Passes:
         passes, labels, count = [Passed() for _ in models], [], 0
         hashes, began = bytearray(), time.perf_counter()
         quick = [QuickPass(model, data.count) for model in models]
-        with evaluating(*models), Progress(data.name, data.count or 0) as progress:
+        with evaluating(), Progress(data.name, data.count or 0) as progress:
             for inputs, own in data.batches():
                 hashes += _hashes(inputs)
                 if see:
@@ -150,7 +151,8 @@ class Passes:
             at = before + rows.start + int(valid.int().argmin())
             raise BadInput(f"The logits for input {at} of {name} are not finite.")
         if not before:
-            confirm(module.whole, self.anatomies[seed], module.fed(inputs), made.logits, name)
+            with fast_path(module.whole):
+                confirm(module.whole, self.anatomies[seed], module.fed(inputs), made.logits, name)
         return outputs
 
 

@@ -1,7 +1,7 @@
 """Rewrites a recorded pass, so that a CPU goes over each activation fewer times.
 
 A convolution takes in the batch normalisation and the ReLU that alone read its result, and a
-residual is added to that result in place.
+residual is added to that result in place. Weights are laid out for oneDNN only once.
 """
 
 from typing import Any
@@ -25,7 +25,9 @@ def can_fold(model: nn.Module) -> bool:
 def folded(graph: fx.Graph) -> fx.Graph:
     for node in graph.nodes:
         if node.target is functional.linear:
-            node.target = products.linear
+            _pack(node)
+        elif node.target is functional.max_pool2d and _halves(node):
+            node.target, node.args, node.kwargs = _halved, node.args[:1], {}
         elif node.target is torch.conv2d:
             node.target = conv2d_in_channels_last
             if _is_usual(node):
@@ -56,9 +58,34 @@ def _fold(node: fx.Node) -> None:
         first, second = reader.args
         reader.target, reader.args = Tensor.add_, (node, second if first is node else first)
     stride, padding, dilation = map(both_axes, window)
-    weight = channels_last(weight) if isinstance(weight, Tensor) else weight
+    if isinstance(weight, Tensor) and isinstance(inputs, fx.Node):
+        sweep = padding, stride, dilation, groups, inputs.meta["shape"]
+        weight = torch.ops.mkldnn._reorder_convolution_weight(channels_last(weight), *sweep)
     node.target = _convolve
     node.args = inputs, weight, bias, padding, stride, dilation, groups, activation, [], ""
+
+
+def _pack(node: fx.Node) -> None:
+    """A linear layer's weights, in the order in which oneDNN reads them."""
+    inputs, weight, bias = tuple[Any, ...]((*node.args, None, None)[:3])
+    usual = isinstance(inputs, fx.Node) and isinstance(weight, Tensor) and not node.kwargs
+    if usual and products.ONE_DNN and weight.ndim == 2 and weight.dtype == torch.float32:
+        rows = inputs.meta["shape"][:-1].numel()
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), rows)
+        node.target = torch.ops.mkldnn._linear_pointwise.default
+        node.args = inputs, packed, bias, "none", [], ""
+
+
+def _halves(pooling: fx.Node) -> bool:
+    """As `nn.MaxPool2d(2)` calls it."""
+    usual = {"stride": 2, "padding": 0, "dilation": 1, "ceil_mode": False, "return_indices": False}
+    return pooling.args[1:] == (2,) and pooling.kwargs == usual
+
+
+def _halved(inputs: Tensor) -> Tensor:
+    """PyTorch's own pooling also notes where each maximum is, which only a gradient needs."""
+    rows = torch.maximum(inputs[..., :-1:2, :], inputs[..., 1::2, :])
+    return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 
 
 def _convolve(inputs: Tensor, *arguments: object) -> Tensor:

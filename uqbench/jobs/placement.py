@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,9 @@ from pydantic import ConfigDict, Field, PositiveInt
 
 from uqbench.jobs.executors import Executor, InProcess, Workers
 from uqbench.jobs.plan import Plan
+from uqbench.jobs.sharing import workers_per_gpu
 from uqbench.messages.errors import BadInput
+from uqbench.messages.progress import say
 from uqbench.messages.validation import Names, Settings, canonical_key
 from uqbench.training.devices import choose_device, device_line
 
@@ -129,6 +131,15 @@ class Placement:
         cpus = str(self.slurm.sbatch.get("cpus_per_task", ""))
         return int(cpus) if cpus.isdecimal() else None
 
+    def filled(self, plan: Plan) -> "Placement":
+        """With several workers on each GPU, if no number was asked for and the jobs allow it."""
+        if self.workers is not None or self.slurm is not None or self.device.type != "cuda":
+            return self
+        gpus = self.worker_devices
+        if (each := workers_per_gpu(plan, gpus)) > 1:
+            say(f"{each} workers share each GPU. To compare times, pass --workers {len(gpus)}.")
+        return replace(self, workers=each * len(gpus))
+
     def executor(self, plan: Plan) -> Executor:
         if self.slurm is not None:
             try:
@@ -142,4 +153,4 @@ class Placement:
             return Slurm(plan.cache, sbatch, settings.setup, settings.array_limit)
         if self.workers == 0:
             return InProcess({name: planned.source for name, planned in plan.benchmarks.items()})
-        return Workers(self.worker_devices)
+        return Workers(self.worker_devices, self.job_threads)

@@ -17,12 +17,13 @@ from uqbench.jobs.fitted import Fitted, fit_identity
 from uqbench.jobs.tuning import tune
 from uqbench.plugins.saved import SavedMethod
 from uqbench.questions.question import Step
+from uqbench.runs.record import SHARED_GPU
 from uqbench.sources.source import Source
 from uqbench.sources.stored import WEIGHTS
 from uqbench.store.cache import Cache, Entry
 from uqbench.store.files import digest
 from uqbench.store.tensors import Unsaveable, load_state, save_state, state_digest
-from uqbench.training.devices import describe_hardware, scoring_device
+from uqbench.training.devices import ThisProcess, describe_hardware, scoring_device
 
 SCORES = "scores.safetensors"
 METHOD = "method.safetensors"
@@ -113,7 +114,8 @@ def score(source: Source, configured: ConfiguredMethod, seed: int) -> None:
         fitted = fitted or _refitted(source, fit, seed)
         columns, seconds = parts[part](fitted)
         save_state(folder / SCORES, dict(columns))
-        hardware = describe_hardware(source.device)
+        shared = ThisProcess.shares_a_gpu or any(each.shared for each in fitted.networks)
+        hardware = describe_hardware(source.device) + SHARED_GPU * shared
         info: dict[str, Any] = {"title": fitted.title, "seconds": seconds, "hardware": hardware}
         if part == (test := source.prepared.splits["test"]).digest:
             info["failed_assumption"] = unfit = fitted.failed_assumption(test)

@@ -14,7 +14,7 @@ from uqbench.report.references import reference_table
 from uqbench.report.tuning import tuning_table
 from uqbench.report.view import View
 from uqbench.runs.analysis import sets_of
-from uqbench.runs.record import IMPORTED
+from uqbench.runs.record import IMPORTED, SHARED_GPU
 from uqbench.statistics.metric import GROUPS
 
 
@@ -133,4 +133,9 @@ def _cost(view: View) -> Table:
     )
     if len({each.hardware for each in view.run.record.provenance if each.hardware}) > 1:
         caption += " The merged runs used different hardware, so their times do not compare."
+    if any(SHARED_GPU in each.hardware for each in view.run.record.provenance):
+        caption += (
+            " Workers shared a GPU, which lengthens the times unevenly. To compare them, run with "
+            "one worker for each GPU and an empty cache."
+        )
     return Table("cost", "Cost and budget", caption, columns, rows)

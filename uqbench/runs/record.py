@@ -14,6 +14,8 @@ IMPORTED = "imported"
 """The `source` of a method whose scores were made elsewhere."""
 UNHASHED = "unhashed-"
 """Begins the stand-in for the hash of a classifier that only its scores can identify."""
+SHARED_GPU = "; the GPU was shared by several workers"
+"""Ends the `hardware` of such a run."""
 Figures = dict[str, dict[str, float | None]]
 """By metric and method, a benchmark's mean. None for a method that failed."""
 

@@ -1,8 +1,9 @@
-"""How long a benchmark's trainings will take, before any of them starts."""
+"""The time and memory that a benchmark's trainings will take, before any of them starts."""
 
 import math
 import timeit
 from contextlib import suppress
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,7 +16,23 @@ WORTH_SAYING_SECONDS = 600
 WORTH_SAYING_BYTES = 4 * 10**9
 STEP_IN_PASSES = 3  # a backward pass costs about two forward ones
 LEAST_STEP_SECONDS = 5e-4
+COPIES = 4  # of the activations under a second derivative, and of the weights under Adam
 UNITS = {"years": 365 * 86400, "days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+
+
+class Cost(NamedTuple):
+    seconds: float
+    """Of one input's forward pass."""
+    kept: float
+    """The bytes that a step keeps of it for the backward pass."""
+    weights: int
+    """The network's bytes."""
+
+
+def step_bytes(architecture: Architecture, recipes: list[Recipe]) -> float | None:
+    """Roughly the most that a step of any method takes. None if that cannot be told."""
+    cost, batch = _cost_of_an_input(architecture), max(each.batch_size for each in recipes)
+    return cost and COPIES * (batch * cost.kept + cost.weights)
 
 
 def training_estimate(
@@ -30,8 +47,8 @@ def training_estimate(
         per_epoch = max(count // batch, recipe.least_steps_per_epoch)
         own = min(recipe.epochs * per_epoch, recipe.max_steps or 2**200)
         steps += own
-        seconds += own * (LEAST_STEP_SECONDS + STEP_IN_PASSES * batch * cost[0])
-        memory = max(memory, batch * cost[1])
+        seconds += own * (LEAST_STEP_SECONDS + STEP_IN_PASSES * batch * cost.seconds)
+        memory = max(memory, batch * cost.kept)
     much_memory = memory > WORTH_SAYING_BYTES
     if not (always or much_memory or seconds > WORTH_SAYING_SECONDS):
         return None
@@ -50,8 +67,7 @@ def training_estimate(
     return sentence
 
 
-def _cost_of_an_input(architecture: Architecture) -> tuple[float, float] | None:
-    """The seconds of its forward pass, and the bytes that a step keeps for the backward pass."""
+def _cost_of_an_input(architecture: Architecture) -> Cost | None:
     width, kept = architecture.frozen_width, {}
     shape = (width,) if width else architecture.shape
     count = max(1, min(inference_batch_size(shape), 2**18 // math.prod(shape)))
@@ -68,5 +84,7 @@ def _cost_of_an_input(architecture: Architecture) -> tuple[float, float] | None:
         weights = {each.untyped_storage().data_ptr() for each in network.parameters()}
         with torch.no_grad():  # the quickest of three, since one pass can stall
             seconds = min(timeit.repeat(lambda: network(inputs), number=1, repeat=3))
-        return seconds / count, sum(kept[at] for at in kept.keys() - weights) / count
+        activations = sum(kept[at] for at in kept.keys() - weights)
+        size = sum(each.nbytes for each in network.parameters())
+        return Cost(seconds / count, activations / count, size)
     return None

@@ -41,6 +41,8 @@ class Network:
     seconds: float | None = None
     """What its training adds to a method's cost, if known. A given classifier adds nothing."""
     curves: list[Any] = field(default_factory=list)
+    shared: bool = False
+    """Whether other workers had its GPU too while it trained."""
 
 
 class Source(ABC):
@@ -145,6 +147,10 @@ class Source(ABC):
         self, untrained: list[ConfiguredMethod], on_parts: list[ConfiguredMethod], always: bool
     ) -> str | None:
         """What a network for each of these will cost, if that is much or `always` is set."""
+        return None
+
+    def step_bytes(self, untrained: list[ConfiguredMethod]) -> float | None:
+        """Roughly the most memory that training one of these takes, if that is known."""
         return None
 
     def serving(self, configured: ConfiguredMethod) -> "Source":

@@ -14,7 +14,7 @@ from uqbench.inputs.subset import Subset
 from uqbench.interface.method import Method
 from uqbench.interface.model import Backbone, Classifier, Model, Outputs
 from uqbench.plugins.reach import training_code
-from uqbench.sources.estimate import training_estimate
+from uqbench.sources.estimate import step_bytes, training_estimate
 from uqbench.sources.source import Network, Source
 from uqbench.sources.stored import WEIGHTS, StoredNetworks
 from uqbench.sources.unstored import Unstored
@@ -22,6 +22,7 @@ from uqbench.store.cache import CHECKPOINT, Entry
 from uqbench.store.files import digest
 from uqbench.store.tensors import load_state, save_state
 from uqbench.store.variants import current_key
+from uqbench.training.devices import ThisProcess
 from uqbench.training.inference import forward
 from uqbench.training.loop import History, Trainer
 from uqbench.training.randomness import derive_seed, seed_everything
@@ -94,9 +95,8 @@ class Trained(StoredNetworks):
         curves = [
             row for row in entry.info["curves"] if measured or row[1] != "validation_accuracy"
         ]
-        return replace(
-            self._network(entry, configured), seconds=entry.info["seconds"], curves=curves
-        )
+        network, shared = self._network(entry, configured), entry.info.get("shared", False)
+        return replace(network, seconds=entry.info["seconds"], curves=curves, shared=shared)
 
     def training(self, configured: ConfiguredMethod, seed: int, member: int, label: str) -> str:
         """The label tells one method's variants apart. In `knn@duq` the network is DUQ's."""
@@ -113,6 +113,10 @@ class Trained(StoredNetworks):
         trainings = [(each.trained.full_recipe(self.recipe), count) for each in untrained]
         trainings += [(each.trained.full_recipe(part), part.batch_size) for each in on_parts]
         return training_estimate(self.architecture, trainings, always)
+
+    def step_bytes(self, untrained: list[ConfiguredMethod]) -> float | None:
+        recipes = [each.trained.full_recipe(self.recipe) for each in untrained]
+        return step_bytes(self.architecture, [self.recipe, *recipes])
 
     def describe(self) -> dict[str, Any]:
         notes = [FINE_TUNED] if self.prepared.network.pretrained else []
@@ -212,6 +216,7 @@ class Trained(StoredNetworks):
                 "title": title,
                 "seconds": history.seconds + (start.info["seconds"] if start else 0),
                 "curves": history.curves,
+                "shared": ThisProcess.shares_a_gpu,
                 "validation": self._validation_digest,
             }
 

@@ -21,6 +21,11 @@ NVIDIA_FILES = [
 ]
 
 
+class ThisProcess:
+    shares_a_gpu = False
+    """With other workers, which lengthens whatever it times."""
+
+
 def choose_device(name: str | None, *, here: bool = True) -> torch.device:
     """CUDA if there is one, else the CPU. With `here` off, the device is on another machine."""
     if name is None:

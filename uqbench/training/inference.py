@@ -51,7 +51,7 @@ def passing(model: Model, split: Split, title: str = "") -> Iterator[Iterator[Ou
         progress.advance(rows.stop - rows.start)
         return outputs
 
-    with evaluating(model), Progress(title, len(split)) as progress:
+    with evaluating(), Progress(title, len(split)) as progress:
         yield split.in_batches(work)
 
 

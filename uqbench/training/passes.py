@@ -4,9 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from uqbench.fast import fast_path
 from uqbench.fast.folding import can_fold, folded
 from uqbench.fast.recording import Recorder, Replay
 from uqbench.interface.model import Model, Outputs
@@ -16,7 +18,7 @@ FEWEST_BATCHES = 8  # that win back the recording and the trial
 
 
 class QuickPass:
-    """Call it with one batch after another, inside `evaluating(model)`.
+    """Call it with one batch after another, inside `evaluating()`.
 
     The model runs on the first batch, and is recorded. The next of that shape goes through both the
     model and the folded record, which takes over if they agree. No clock decides, so scores repeat.
@@ -24,6 +26,7 @@ class QuickPass:
 
     def __init__(self, model: Model, count: int | None) -> None:
         """`count` is that of the inputs to come, if it is known."""
+        model.eval()
         self._model, self._count, self._hopeful = model, count, can_fold(model)
         self._shapes: object = None
         self._replay: Replay | None = None
@@ -33,30 +36,34 @@ class QuickPass:
         """`fetch` gives a new copy of the batch each time, since a model may write to it."""
         inputs = fetch()
         if not self._hopeful:
-            return self._model(inputs)
+            return self._unfolded(inputs)
         shapes = [(each.shape, each.dtype) for each in tree_leaves(inputs)]
         if self._replay is None:
             self._shapes = shapes
             return self._recorded(inputs)
         if shapes != self._shapes:
-            return self._model(inputs)
+            return self._unfolded(inputs)
         ours = None
         with suppress(Exception):  # which comes again below, if it is the model's own
             ours = Outputs(*self._replay(tree_leaves(inputs)))
         if ours and self.folds:
             return ours
-        own = self._model(fetch())
+        own = self._unfolded(fetch())
         self.folds = self._hopeful = ours is not None and _agree(ours, own)
         return own
+
+    def _unfolded(self, inputs: Any) -> Outputs:
+        with fast_path(self._model):
+            return self._model(inputs)
 
     def _recorded(self, inputs: Any) -> Outputs:
         if self._count and self._count < FEWEST_BATCHES * len(tree_leaves(inputs)[0]):
             self._hopeful = False
-            return self._model(inputs)
-        with Recorder(self._model, tree_leaves(inputs)) as recorder:
+            return self._unfolded(inputs)
+        with fast_path(self._model), Recorder(self._model, tree_leaves(inputs)) as recorder:
             outputs = self._model(inputs)
         if graph := recorder.graph([outputs.features, outputs.logits]):
-            with suppress(Exception):
+            with suppress(Exception), torch._C.DisableTorchFunction():
                 self._replay = Replay(folded(graph))
         self._hopeful = self._replay is not None
         return outputs
