@@ -5,13 +5,16 @@ import zipfile
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from uqbench.inputs.tables import grid, limits
 from uqbench.inputs.tables.cells import cell_of, some
 from uqbench.messages.errors import BadInput
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 MAX_CELLS = 50_000_000
 """From a sheet's first cell to its last, all of which calamine holds in memory."""
@@ -20,6 +23,9 @@ _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?r="([A-Z]+)(\d+)"[^>/]*>')
 
 def read_workbook(path: Path, expected: set[str]) -> pd.DataFrame:
     """Its one visible sheet, or else the only one with any of the expected columns."""
+    # Only now, so that a machine which cannot install it still runs all else.
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
     try:
         if zipfile.is_zipfile(path):
             _require_small(path)
@@ -45,7 +51,7 @@ def read_workbook(path: Path, expected: set[str]) -> pd.DataFrame:
     return grid.collect(path, headers[name].cells, _rows(sheets[name]))
 
 
-def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[str]]]:
+def _rows(sheet: "CalamineSheet") -> Iterator[tuple[int, list[str]]]:
     for line, values in enumerate(sheet.iter_rows() if sheet.start else (), 1):
         yield line, [*map(cell_of, values)]
 
