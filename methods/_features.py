@@ -1,6 +1,7 @@
 """What the methods that reshape or centre the features share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -19,10 +20,14 @@ def blocks_of(train: Outputs) -> Iterator[Tensor]:
     return (rows for chunk in train.chunks() for rows in chunk.features.split(BLOCK))
 
 
+def total(parts: Iterable[Tensor]) -> Tensor:
+    """Summed in place: small results that stay between large ones would fragment the heap."""
+    return reduce(Tensor.add_, parts)
+
+
 def mean_of(train: Outputs) -> Tensor:
     """Of the features, in float64."""
-    sums = [rows.double().sum(dim=0) for rows in blocks_of(train)]
-    return torch.stack(sums).sum(dim=0) / train.count
+    return total(rows.double().sum(dim=0) for rows in blocks_of(train)) / train.count
 
 
 def energy_of(features: Tensor, layer: nn.Linear) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from uqbench import BadInput, Outputs, PostHoc
 
-from ._features import blocks_of
+from ._features import blocks_of, total
 from ._products import product
 
 PAIRS = 2**23  # of a query and a training input, compared at a time
@@ -50,8 +50,7 @@ class KNN(PostHoc):
         if self.k > count:
             raise BadInput(f"knn has {self.k} neighbours, but only {count} training inputs.")
         # Moved to the origin, so that products lose few digits.
-        sums = [self.points(rows).sum(dim=0) for rows in blocks_of(train)]
-        self.centre = torch.stack(sums).sum(dim=0) / count
+        self.centre = total(self.points(rows).sum(dim=0) for rows in blocks_of(train)) / count
         self.bank, self.count = train.collect(self.entries), count
 
     def entries(self, chunk: Outputs) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from uqbench import BadInput, Outputs, PostHoc
 
-from ._features import blocks_of, mean_of
+from ._features import blocks_of, mean_of, total
 from ._products import product, scatter
 
 PUBLISHED_WIDTH = 2048  # of the ResNet-50 for which the grid's 1,000 was chosen
@@ -61,7 +61,7 @@ class ViM(PostHoc):
         self.residual_space = directions[:, : width - (self.dimension or rank // 2)]
         space, offset = self.residual_space.T.to(dtype).contiguous(), shift @ self.residual_space
         lengths = (product(x, space.T).add_(offset.to(dtype)).norm(dim=1) for x in centred(dtype))
-        typical = torch.stack([each.double().sum() for each in lengths]).sum() / train.count
+        typical = total(each.double().sum() for each in lengths) / train.count
         largest = train.collect(lambda chunk: chunk.logits.amax(dim=1))
         self.scale = largest.double().mean().abs() / typical.clamp_min(1e-30)
 

@@ -42,6 +42,7 @@ class WeiPer(PostHoc):
         "feature_smoothing": [4, 40],
         "logit_smoothing": [15, 40],
     }
+    unfitted_options = "logit_weight", "probability_weight", "feature_smoothing", "logit_smoothing"
 
     repeats: PositiveInt | None = None
     """The number r of perturbed layers. By default it is 100, or fewer if their weights would take

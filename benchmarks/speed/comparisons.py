@@ -15,6 +15,7 @@ from . import (
     labelling,
     large_arrays,
     many_classes,
+    threads,
     whole_runs,
     workloads,
 )
@@ -181,6 +182,24 @@ def imagenet_scale(size: Size) -> Comparison:
     return Comparison(title, sides, rounds=1, warm_ups=0, most_unmapped_bytes=3 * 10**9)
 
 
+def wide_products(size: Size) -> Comparison:
+    rows, width, classes = size.counts(train=500_000, width=2048, classes=1000).values()
+    work = partial(large_arrays.compared, rows, width, classes)
+    sides = [Side("PyTorch's own products", partial(work, plain=True)), Side("uqbench's", work)]
+    title = f"{', '.join(large_arrays.METHODS)} on {rows:,} rows of {width:,} features"
+    return Comparison(title, sides, 1, warm_ups=0, speed_up=True, most_unmapped_bytes=3 * 10**9)
+
+
+def tiny_networks(size: Size) -> Comparison:
+    suite = partial(threads.tiny_suite, steps=5 if size.share < 1 else None)
+    sides = [
+        Side("OpenMP's threads spin", partial(suite, threads.SPINNING, False)),
+        Side("they wait, as uqbench has it", partial(suite, {}, False), 1.05),
+        Side("the same beside a busy process", partial(suite, {}, True), 2),
+    ]
+    return Comparison("A suite of tiny networks", sides, rounds=3, warm_ups=0)
+
+
 def labelling_rounds(method: str, rounds: int, size: Size) -> Comparison:
     batch = 100
     count = max(size.counts(count=10_000)["count"], 20 * batch)  # twice the longest budget
@@ -229,6 +248,7 @@ ON_CPU: Rows = {
     "grids": grids,
     "corruptions": corruptions,
     "imagenet-scale": imagenet_scale,
+    "tiny-networks": tiny_networks,
     "rounds-margin": partial(labelling_rounds, "margin", 9),
     "select-badge": partial(selecting, "badge"),
 }
@@ -238,6 +258,7 @@ ON_GPU: Rows = {
 }
 ON_REQUEST: Rows = {
     "tricks": tricks,
+    "wide-products": wide_products,
     # These take scikit-activeml long, so they have few rounds.
     **{f"rounds-{x}": partial(labelling_rounds, x, 2) for x in ("core-set", "typiclust")},
     "rounds-badge": partial(labelling_rounds, "badge", 1),

@@ -1,8 +1,10 @@
 """Post-hoc methods on synthetic outputs of ImageNet's shape, which stay in mapped files."""
 
+import math
 import os
 import tempfile
 from contextlib import redirect_stderr
+from importlib import import_module
 from io import StringIO
 from pathlib import Path
 
@@ -18,7 +20,11 @@ METHODS = ["energy", "knn", "mahalanobis++", "vim"]
 TESTED, CHUNK = 1000, 5000
 
 
-def compared(count: int, width: int, classes: int) -> Work:
+def compared(count: int, width: int, classes: int, plain: bool = False) -> Work:
+    """With `plain`, covariances are whole products in float64, and oneDNN is left out."""
+    if plain:
+        products = import_module("uqbench.methods._products")
+        vars(products).update(ONE_DNN=False, LONG=math.inf, BAND=width)
     folder = tempfile.TemporaryDirectory(prefix="uqbench-speed-")  # lives as long as the work
     compare, root, draws = uqbench.compare, Path(folder.name), torch.Generator().manual_seed(0)
     means = torch.randn(classes, width, generator=draws)

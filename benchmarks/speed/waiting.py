@@ -118,30 +118,12 @@ def fast_loop(folder: Path) -> None:
     print(f"| … as a share of the time with a report | {quick / drawn:.2f} | | 0.5 |")
 
 
-def busy(folder: Path) -> None:
-    def run(title: str, target: str, **environment: str) -> float:
-        (own := folder / str(len([*folder.iterdir()]))).mkdir()
-        nothing = {"UQBENCH_DATA": str(own / "data"), "UQBENCH_OFFLINE": "1"}
-        return measure(title, target, own, "quick", **nothing, **environment)
-
-    spinning = {"GOMP_SPINCOUNT": "300000"}  # libgomp's own default
-    before = run("`quick` with no data, with OpenMP's default", "", **spinning)
-    idle = run("`quick` with no data", f"{1.1 * before:.0f} s")
-    other = subprocess.Popen([sys.executable, "-c", "while True: pass"])
-    try:
-        run("… beside a busy process", f"{2 * idle:.0f} s")
-        run("… beside a busy process, with OpenMP's default", "", **spinning)
-    finally:
-        other.kill()
-
-
 def main() -> None:
     cases = {
         "no-data": no_data,
         "quick": quick,
         "many-jobs": many_jobs,
         "fast-loop": fast_loop,
-        "busy": busy,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"out of {', '.join(cases)}")

@@ -6,6 +6,7 @@ from sklearn.datasets import load_digits
 
 from uqbench import BadInput
 from uqbench.jobs.scoring import METHOD, SCORES, scores_key
+from uqbench.plugins.registry import load_registry
 from uqbench.store.cache import Cache
 from uqbench.store.tensors import load_state, state_digest
 
@@ -156,3 +157,17 @@ def test_a_later_table_can_fix_an_option_and_a_pairing_follows_its_rule(bench, s
     records = run.record.benchmarks["digits"].methods
     assert (records["duq"].grid, records["duq"].options["length_scale"]) == ({}, 0.2)
     assert records["mahalanobis@duq"].grid == {"ridge": [1e-6, 100]}
+
+
+def test_candidates_that_share_a_fit_do_as_with_one_each(bench, save, monkeypatch):
+    weiper, fits = load_registry().method("weiper"), []
+    suite = SUITE.split("options.duq")[0] + (
+        "options.weiper.tune = {bins = [10, 20], logit_weight = [0.1, 9], logit_smoothing = [1, 5]}"
+    )
+    monkeypatch.setattr(weiper, "fit", lambda x, train, fit=weiper.fit: fits.append(fit(x, train)))
+    shared = bench(suite, methods=["weiper"]).tuning["value"].tolist()
+    assert len(fits) == 3 and len({*shared}) > 4  # for each number of bins, and then the winner
+    assert weiper.unfitted_options and not type("Own", (weiper,), {}).unfitted_options
+    monkeypatch.setattr(weiper, "unfitted_options", ())
+    assert bench(suite, methods=["weiper"], force=("weiper",)).tuning["value"].tolist() == shared
+    assert len(fits) == 12

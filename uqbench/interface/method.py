@@ -177,6 +177,12 @@ class Method:
     A change to any other option of a method that has its own `build` trains its network again.
     """
 
+    unfitted_options: ClassVar[tuple[str, ...]] = ()
+    """Options that only `predict` reads, so that candidates which differ in them share one fit.
+
+    A subclass may fit otherwise, and so does not inherit them.
+    """
+
     saved_without: ClassVar[dict[str, Any]] = {}
     """For each option that was added later, its value for a method that was saved before."""
 
@@ -193,6 +199,7 @@ class Method:
 
     def __init_subclass__(cls, **arguments: Any) -> None:
         super().__init_subclass__(**arguments)
+        cls.unfitted_options = vars(cls).get("unfitted_options", ())
         if not isinstance(cls.needs, str) and "training" not in cls.needs:
             trains = cls.build is not Method.build or {"auxiliary", "classifier"} & {*cls.needs}
             cls.needs = (*cls.needs, "training") if trains else cls.needs

@@ -14,6 +14,7 @@ NOT_OPTIONS = frozenset(
     {
         "name", "paper", "note", "cost", "needs", "lacks", "requires", "recipe", "borrows_network",
         "optional_splits", "published_grid", "networks_option", "scoring_options",
+        "unfitted_options",
     }
 )  # fmt: skip
 

@@ -46,7 +46,7 @@ def tune(source: Source, configured: ConfiguredMethod, seed: int) -> Tuned:
     distinct = [new for at, new in enumerate(others) if new not in others[:at]]
     tried += _try(source, configured, distinct, seed)[0]
     dropped = _changes(scaled, [choice for choice, _ in tried])
-    tried = tried or [({}, _criterion(source, configured.choose({}), seed))]
+    tried = tried or [({}, _criterion(source, configured.choose({}), seed, _Fits()))]
     finite = [index for index, (_, value) in enumerate(tried) if not math.isnan(value)]
     if not finite:
         raise Diverged(f"The loss of all {len(tried)} candidates became NaN or infinite.")
@@ -67,10 +67,10 @@ def _try(
     source: Source, configured: ConfiguredMethod, choices: list[Choice], seed: int
 ) -> tuple[list[tuple[Choice, float]], list[Choice]]:
     """The criterion of each choice that the method takes, and those that it refuses."""
-    tried, refused = [], []
+    tried, refused, fits = [], [], _Fits()
     for choice in choices:
         try:
-            tried.append((choice, _criterion(source, configured.choose(choice), seed)))
+            tried.append((choice, _criterion(source, configured.choose(choice), seed, fits)))
         except Unmet:
             raise
         except BadInput:
@@ -113,14 +113,35 @@ def _changes(refused: list[tuple[Choice, Choice]], tried: list[Choice]) -> list[
     return sentences
 
 
-def _criterion(source: Source, candidate: ConfiguredMethod, seed: int) -> float:
+class _Fits:
+    """Keeps each fold's latest fit, if it can serve the next candidate too."""
+
+    def __init__(self) -> None:
+        self._latest: dict[Source, tuple[object, Fitted]] = {}
+
+    def of(self, source: Source, candidate: ConfiguredMethod, seed: int) -> Fitted:
+        method = candidate.create(source.registry)
+        if candidate.host or "training" in method.needs or not (names := method.unfitted_options):
+            return Fitted(source, candidate, seed)
+        key = candidate.choose(dict.fromkeys(names))
+        if source not in self._latest or self._latest[source][0] != key:
+            self._latest.pop(source, None)
+            self._latest[source] = key, Fitted(source, candidate, seed)
+        fitted = self._latest[source][1]
+        vars(fitted.method).update({name: getattr(method, name) for name in names})
+        return fitted
+
+
+def _criterion(source: Source, candidate: ConfiguredMethod, seed: int, fits: _Fits) -> float:
     folds = source.folds or [source]
     sizes = [len(fold.prepared.splits["validation"]) for fold in folds]
-    values = [_criterion_of_fold(fold, candidate, seed) for fold in folds]
+    values = [_criterion_of_fold(fold, candidate, seed, fits) for fold in folds]
     return fmean(values, sizes) if folds[1:] else values[0]
 
 
-def _criterion_of_fold(source: Source, candidate: ConfiguredMethod, seed: int) -> float:
+def _criterion_of_fold(
+    source: Source, candidate: ConfiguredMethod, seed: int, fits: _Fits
+) -> float:
     splits = source.prepared.splits
     outside = splits["validation_ood"] if candidate.criterion == "auroc" else None
     try:
@@ -130,7 +151,7 @@ def _criterion_of_fold(source: Source, candidate: ConfiguredMethod, seed: int) -
         return math.nan  # a property of the candidate, unlike a lack of memory
 
     def build(folder: Path) -> dict[str, Any]:
-        fitted = Fitted(source, candidate, seed)
+        fitted = fits.of(source, candidate, seed)
         inside, _ = fitted.predict(splits["validation"])
         if outside is None:
             predicted = inside.log_probabilities.argmax(dim=1).numpy()

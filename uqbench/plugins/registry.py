@@ -181,7 +181,7 @@ def check_plugin(plugin: type[Method] | type[Dataset]) -> None:
         raise ValueError(f"A name is letters, digits and . + - _, which {plugin.name!r} is not.")
     if not issubclass(plugin, Method):
         return
-    for field in ("needs", "scoring_options"):
+    for field in ("needs", "scoring_options", "unfitted_options"):
         if isinstance(given := getattr(plugin, field), str):
             raise TypeError(f'Write {field} = ("{given}",), with the comma.')
     for need in set(plugin.needs) - set(NEEDS):
@@ -191,6 +191,8 @@ def check_plugin(plugin: type[Method] | type[Dataset]) -> None:
     options = resolve_options(plugin, {}, repr(plugin.name))
     for option in set(plugin.scoring_options) - set(options):
         raise unknown("scoring option", option, options)
+    for option in set(plugin.unfitted_options) - set(options):
+        raise unknown("unfitted option", option, options)
     for option, values in plugin.published_grid.items():
         for value in values:
             resolve_options(plugin, {option: value}, repr(plugin.name))
