@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
