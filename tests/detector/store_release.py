@@ -21,6 +21,7 @@ from uqbench.detector.folder import built_in_code
 from uqbench.plugins.registry import load_registry
 
 COLUMNS = ["prediction", "confidence", "uncertainty", "accepted"]
+ON_IMAGES = ["duq", "spherical-duq", "rankfeat"]
 SUITE = """
 options.sngp.random_features = 16
 options.swag = {{ iterates = 3, samples = 3 }}
@@ -38,7 +39,7 @@ train = "train.npz"
 ood = ["ood.npz"]
 backbone = "small-cnn"
 epochs = 20
-methods = ["duq", "spherical-duq"]
+methods = {on_images}
 options.duq.centroid_size = 4
 options.spherical-duq.centroid_size = 4
 """
@@ -76,18 +77,18 @@ if __name__ == "__main__":
         Path(sys.argv[1]),
         sorted(x for x, kind in load_registry().methods.items() if not kind.selects_only),
     )
-    labels = [*methods, "knn@duq"]
+    labels = [*(x for x in methods if x != "rankfeat"), "knn@duq"]  # which needs feature maps
     folder.mkdir()
     with tempfile.TemporaryDirectory() as name:
         scratch, run = Path(name), Path(name) / "run"
         os.environ["UQBENCH_CACHE"] = str(scratch / "cache")
         write_data(scratch, folder)
-        (scratch / "suite.toml").write_text(SUITE.format(methods=labels))
+        (scratch / "suite.toml").write_text(SUITE.format(methods=labels, on_images=ON_IMAGES))
         uqbench("run", scratch / "suite.toml", "--out", run, "--workers", 0)
         for label in labels:
             out = folder / label.replace("@", "-on-")
             store(run, "features", label, out, folder / "features.csv")
-        for label in ("duq", "spherical-duq"):
+        for label in ON_IMAGES:
             store(run, "images", label, folder / f"{label}-on-images", folder / "images.npz")
     releases = json.loads(RELEASED.read_text()) | {folder.name: built_in_code(methods)}
     RELEASED.write_text(json.dumps(releases, indent=1) + "\n")

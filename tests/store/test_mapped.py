@@ -137,7 +137,7 @@ def test_matrices_side_by_side_are_read_and_hashed_as_if_joined(monkeypatch):
     monkeypatch.setattr(mapped, "CHUNK_BYTES", 64)
     whole = np.random.default_rng(0).normal(size=(23, 5)).astype("f4")
     lazy, rows = mapped.SideBySide(whole[:, :3], whole[:, 3:]), np.array([22, 0, 7])
-    for index in (rows, slice(None, None, 4), 3):
+    for index in (rows, np.arange(4, 9), slice(None, None, 4), 3):
         np.testing.assert_array_equal(lazy[index], whole[index])
     known = Data(whole, fingerprint=hashlib.sha256(whole.data).hexdigest())
     assert Data(lazy).inputs_digest() == Data(whole).inputs_digest() == known.inputs_digest()
@@ -145,3 +145,5 @@ def test_matrices_side_by_side_are_read_and_hashed_as_if_joined(monkeypatch):
     expected = [hashlib.sha256(row.tobytes()).digest() for row in whole]
     assert subset.where(rows).row_hashes == [expected[at] for at in rows]
     assert subset.row_hashes == expected
+    whole[2, 0] = whole[20, 4] = np.nan
+    assert np.flatnonzero(~mapped.finite_rows(lazy)).tolist() == [2, 20]

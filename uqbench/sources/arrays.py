@@ -2,6 +2,7 @@
 
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from uqbench.experiment.configured import ConfiguredMethod
@@ -62,10 +63,11 @@ class Arrays(Given):
     def _outputs(self, subset: Subset) -> tuple[Outputs, None]:
         if subset.digest not in self._piles:
             features, logits, width = Pile(), Pile(), self.layout.width
-            for rows in map(torch.from_numpy, subset.chunks()):
-                features.append(rows[:, :width])
+            for rows in subset.chunks():
+                # NumPy copies on one thread, and leaves the others to write.
+                own, given = (torch.from_numpy(x.copy()) for x in np.hsplit(rows, [width]))
+                features.append(own)
                 # Rounded probabilities miss a sum of 1 by a little, which is no signal.
-                given = rows[:, width:]
                 logits.append(log_probabilities(given).float() if self._normalised else given)
             self._piles[subset.digest] = features, logits
         features, logits = self._piles[subset.digest]

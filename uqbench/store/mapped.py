@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -36,6 +36,8 @@ class Pile:
     def __init__(self, parts: Iterable[Tensor] = ()) -> None:
         self._parts: list[Tensor] = []
         self._file: IO[bytes] | None = None
+        self._writer: ThreadPoolExecutor | None = None
+        self._writing: Future[int] | None = None
         self._size = 0
         for part in parts:
             self.append(part)
@@ -46,15 +48,22 @@ class Pile:
         self._size += rows.nbytes
         if self._size <= LARGE_BYTES:
             return
-        if self._file is None:
-            self._file = _scratch_file(self._size)
+        if self._file is None or self._writer is None:
+            self._file, self._writer = _scratch_file(self._size), ThreadPoolExecutor(1)
             weakref.finalize(self, self._file.close)
-        while self._parts:
-            self._file.write(bytes_of(self._parts.pop(0)))
+        while self._parts:  # each is written while the caller makes the next
+            content = bytes_of(self._parts.pop(0))
+            self._finish_writing()
+            self._writing = self._writer.submit(self._file.write, content)
+
+    def _finish_writing(self) -> None:
+        if self._writing:
+            self._writing.result()
 
     def whole(self) -> Tensor:
         if self._file is None:
             return torch.cat(self._parts)
+        self._finish_writing()
         self._file.flush()
         # This takes memory only where it is written to, and the file stays as it is.
         content = mmap.mmap(self._file.fileno(), self._size, access=mmap.ACCESS_COPY)
@@ -67,14 +76,22 @@ class SideBySide:
     dtype, ndim = np.dtype("f4"), 2
 
     def __init__(self, *parts: np.ndarray) -> None:
-        self._parts, self.shape = parts, (len(parts[0]), sum(each.shape[1] for each in parts))
+        self.parts, self.shape = parts, (len(parts[0]), sum(each.shape[1] for each in parts))
         self.size, self.nbytes = math.prod(self.shape), sum(each.nbytes for each in parts)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        return np.hstack([each[rows] for each in self._parts])
+        if isinstance(rows, np.ndarray) and _in_a_row(rows):
+            rows = slice(rows[0], rows[-1] + 1)  # which spares a copy
+        return np.hstack([each[rows] for each in self.parts])
+
+
+def _in_a_row(rows: np.ndarray) -> bool:
+    return bool(
+        rows.dtype.kind == "i" and len(rows) and rows[0] >= 0 and (np.diff(rows) == 1).all()
+    )
 
 
 def stacked(parts: Iterable[np.ndarray], count: int) -> np.ndarray:
@@ -101,7 +118,9 @@ def by_chunks(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.nd
 
 
 def finite_rows(array: np.ndarray) -> np.ndarray:
-    return np.concatenate([np.isfinite(rows).all(axis=1) for rows in chunks_of(array)])
+    if isinstance(array, SideBySide):
+        return np.all([*map(finite_rows, array.parts)], axis=0)
+    return np.concatenate([*in_threads(lambda x: np.isfinite(x).all(axis=1), chunks_of(array))])
 
 
 def chunks_of(array: np.ndarray) -> Iterator[np.ndarray]:
