@@ -1,5 +1,7 @@
 """The shared pass gives the model's own outputs, whatever the model does."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -73,6 +75,11 @@ def writing_to_itself(self, x):
     return usual(self, x) + scratch[:, None, None]
 
 
+def nested(self, x):
+    with warnings.catch_warnings(action="ignore"):
+        return torch.nested.as_nested_tensor([*usual(self, x)]).to_padded_tensor(0)
+
+
 def trained(model):
     torch.manual_seed(0)
     for layer in (each for each in model.modules() if isinstance(each, nn.BatchNorm2d)):
@@ -111,7 +118,7 @@ def test_a_fixed_course_is_folded_from_the_second_batch_on(middle):
 
 
 @pytest.mark.parametrize(
-    "middle", [branching, through_numpy, sized_by_the_values, writing_to_itself]
+    "middle", [branching, through_numpy, sized_by_the_values, writing_to_itself, nested]
 )
 def test_a_course_that_depends_on_the_values_is_left_to_the_model(middle):
     assert not passed(trained(Network(middle)))[-1]

@@ -40,6 +40,7 @@ recipe.batch_size = {batch}
         ({"host": 8}, 1),
         ({"batch": 2_000_000}, 1),
         ({"workers": 1}, 1),
+        ({"frozen": 64}, 1),
     ],
     ids=str,
 )
@@ -49,6 +50,10 @@ def test_as_many_share_a_gpu_as_jobs_cores_and_memory_allow(
     known = {"gpus": 1, "seeds": 8, "threads": 16, "gpu": 80, "host": 128, "batch": 128} | changes
     suite = read_suite(write("suite.toml", SUITE.format(backbone="small-cnn", **known)))
     plan = Plan(Experiment("test", suite, tmp_path), torch.device("cpu"), None)
+    source = plan.benchmarks["digits"].source
+    source.architecture = source.architecture.model_copy(
+        update={"frozen_width": known.get("frozen")}
+    )
     properties = SimpleNamespace(total_memory=known["gpu"] * 10**9)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: known["gpus"])

@@ -43,8 +43,11 @@ class Recorder(TorchFunctionMode):
     ) -> Any:
         made = function(*args, **(kwargs := kwargs or {}))
         if self._whole:
-            with torch._C.DisableTorchFunction():
-                self._record(function, args, kwargs, made)
+            try:
+                with torch._C.DisableTorchFunction():
+                    self._record(function, args, kwargs, made)
+            except Exception:  # as for a nested tensor, which has no shape
+                self._whole = False
         return made
 
     def graph(self, outputs: Sequence[Tensor]) -> fx.Graph | None:

@@ -5,6 +5,7 @@ import os
 
 import torch
 
+from uqbench.experiment.prepared import Prepared
 from uqbench.jobs.plan import Plan
 
 MOST = 4  # beyond which they would only take turns
@@ -16,23 +17,24 @@ USABLE = 0.75  # of either memory
 
 def workers_per_gpu(plan: Plan, gpus: list[str]) -> int:
     """1 unless there are several networks to train, and their size is known."""
-    waiting = [(x, plan.untrained(x)) for x in plan.benchmarks.values()]
-    jobs = sum(
-        len(own) + len(x.series_jobs) * bool(plan.untrained_on_parts(x)) for x, own in waiting
-    )
-    most = min(
-        MOST, math.ceil(jobs / len(gpus)), torch.get_num_threads() // THREADS_EACH // len(gpus)
-    )
-    if most < 2 or None in (steps := [x.source.step_bytes(own) for x, own in waiting]):
+    benchmarks = [*plan.benchmarks.values()]
+    jobs = sum(len(plan.untrained(each)) for each in benchmarks)
+    jobs += sum(len(each.series_jobs) for each in benchmarks if plan.untrained_on_parts(each))
+    cores = torch.get_num_threads() // THREADS_EACH
+    if (most := min(MOST, math.ceil(jobs / len(gpus)), cores // len(gpus))) < 2:
         return 1
-    sets = [
-        {id(y.data): y.data.inputs for y in x.source.prepared.splits.values()} for x, _ in waiting
-    ]
-    data = max(sum(x.size * x.dtype.itemsize for x in own.values()) for own in sets)
+    if None in (steps := [each.source.step_bytes(plan.untrained(each)) for each in benchmarks]):
+        return 1
+    data = max(_data_bytes(each.source.prepared) for each in benchmarks)
     on_gpu = CONTEXT_BYTES + data + max(filter(None, steps), default=0)
     fit = [torch.cuda.get_device_properties(gpu).total_memory / on_gpu for gpu in gpus]
     fit.append(_host_bytes() / len(gpus) / (PROCESS_BYTES + data))
     return max(1, min(most, int(USABLE * min(fit))))
+
+
+def _data_bytes(prepared: Prepared) -> int:
+    arrays = {id(each.data): each.data.inputs for each in prepared.splits.values()}
+    return sum(each.size * each.dtype.itemsize for each in arrays.values())
 
 
 def _host_bytes() -> int:

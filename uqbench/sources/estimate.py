@@ -31,6 +31,8 @@ class Cost(NamedTuple):
 
 def step_bytes(architecture: Architecture, recipes: list[Recipe]) -> float | None:
     """Roughly the most that a step of any method takes. None if that cannot be told."""
+    if architecture.frozen_width or architecture.tokeniser:  # an encoder's pass, or long texts
+        return None
     cost, batch = _cost_of_an_input(architecture), max(each.batch_size for each in recipes)
     return cost and COPIES * (batch * cost.kept + cost.weights)
 
