@@ -47,7 +47,8 @@ def main(
     out = (out or Path("reports", "gpu" + "-rehearsal" * rehearse)).absolute()
     hardware = describe_hardware(torch.device("cpu" if rehearse else "cuda"))
     machine = f"{hardware}; torch {torch.__version__}"
-    (progress := out / "progress" / digest(machine, _code())[:12]).mkdir(0o777, True, True)
+    progress = out / "progress" / digest(machine, _code())[:12]
+    progress.mkdir(parents=True, exist_ok=True)
     steps = Steps(deadline, out, progress, rehearse)
     speed = {f"The benchmark {x}": partial(steps.speed, x) for x in ("gpu-cnn", "gpu-resnet")}
     code, parts = in_order({"The tests": steps.tests, **speed, SUITE: steps.suite}, progress)

@@ -73,16 +73,20 @@ class Data:
         # Not of the tokens, so that runs with different encoders have the same sets.
         if (texts := self.inputs if self.inputs.ndim == 1 else self.texts) is not None:
             return digest(texts.tolist())
-        hashed = hashlib.sha256()
-        for rows in () if self.fingerprint else chunks_of(self.inputs):
-            hashed.update(np.ascontiguousarray(rows).data)
-        content = self.fingerprint or hashed.hexdigest()
+        content = self.fingerprint or _hash_of(self.inputs)
         return digest(content, self.inputs.shape[:3], self.inputs.size, str(self.inputs.dtype))
 
     @cached_property
     def _known_hashes(self) -> np.ndarray:
         """Each input's, or None, as far as its subsets have needed them."""
         return np.full(len(self.inputs), None)
+
+
+def _hash_of(array: np.ndarray) -> str:
+    hashed = hashlib.sha256()
+    for rows in chunks_of(array):
+        hashed.update(np.ascontiguousarray(rows).data)
+    return hashed.hexdigest()
 
 
 class Dataset:

@@ -18,12 +18,14 @@ USABLE = 0.75  # of either memory
 def workers_per_gpu(plan: Plan, gpus: list[str]) -> int:
     """1 unless there are several networks to train, and their size is known."""
     benchmarks = [*plan.benchmarks.values()]
-    jobs = sum(len(plan.untrained(each)) for each in benchmarks)
+    untrained = [plan.untrained(each) for each in benchmarks]
+    jobs = sum(map(len, untrained))
     jobs += sum(len(each.series_jobs) for each in benchmarks if plan.untrained_on_parts(each))
     cores = torch.get_num_threads() // THREADS_EACH
     if (most := min(MOST, math.ceil(jobs / len(gpus)), cores // len(gpus))) < 2:
         return 1
-    if None in (steps := [each.source.step_bytes(plan.untrained(each)) for each in benchmarks]):
+    steps = [x.source.step_bytes(own) for x, own in zip(benchmarks, untrained, strict=True)]
+    if None in steps:
         return 1
     data = max(_data_bytes(each.source.prepared) for each in benchmarks)
     on_gpu = CONTEXT_BYTES + data + max(filter(None, steps), default=0)
